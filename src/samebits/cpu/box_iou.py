@@ -1,0 +1,70 @@
+"""`box_iou` on the CPU."""
+
+from typing import Any
+
+import numpy as np
+
+from samebits.cpu import simd, threads
+from samebits.cpu.box_table import end_table, get_lanes, new_table, put_box
+from samebits.cpu.formulas import iou
+from samebits.cpu.jit import inlined, kernel, plain
+
+PAIRS_PER_THREAD = 250_000
+BAND = 1024  # columns whose boxes stay in the first-level cache while the rows go by
+
+_FORMAT_CODES = {"xyxy": 0, "xywh": 1, "cxcywh": 2}
+_from_xyxy, _from_xywh, _from_cxcywh, _iou = iou.from_xyxy, iou.from_xywh, iou.from_cxcywh, iou.iou
+
+
+def box_iou(
+    boxes1: np.ndarray, boxes2: np.ndarray, fmt: str, shape: tuple[int, ...], wide: bool, wide_result: bool
+) -> np.ndarray:
+    result = np.empty(shape, np.float64 if wide_result else np.float32)
+    if result.size:
+        first, second = _stack(boxes1, shape[:-2], wide), _stack(boxes2, shape[:-2], wide)
+        rows = result.reshape(-1, shape[-1])
+        code = _FORMAT_CODES[fmt]
+        threads.share(
+            lambda start, stop: _fill_rows(first, second, code, start, stop, rows),
+            len(rows),
+            1 + PAIRS_PER_THREAD // shape[-1],
+        )
+    return result
+
+
+def _stack(boxes: np.ndarray, batch: tuple[int, ...], wide: bool) -> np.ndarray:
+    """One set of boxes for each matrix of the result."""
+    if boxes.shape[:-2] != batch:
+        boxes = np.broadcast_to(boxes, batch + boxes.shape[-2:])
+    return plain(boxes, np.float64 if wide else np.float32).reshape(-1, boxes.shape[-2], 4)
+
+
+@inlined
+def _read_box(boxes: np.ndarray, matrix: int, row: int, fmt: int) -> Any:
+    a, b, c, d = boxes[matrix, row, 0], boxes[matrix, row, 1], boxes[matrix, row, 2], boxes[matrix, row, 3]
+    if fmt == 0:
+        return _from_xyxy(a, b, c, d)
+    return _from_xywh(a, b, c, d) if fmt == 1 else _from_cxcywh(a, b, c, d)
+
+
+@kernel
+def _fill_rows(boxes1: np.ndarray, boxes2: np.ndarray, fmt: int, start: int, stop: int, rows: np.ndarray) -> None:
+    """Fill `rows[start:stop]`, where `rows` holds the result's matrices one below the other."""
+    height, width = boxes1.shape[1], boxes2.shape[1]
+    table = new_table(min(BAND, width), boxes2)
+    tail = np.empty((1, simd.WIDTH), rows.dtype)
+    for matrix in range(start // height, (stop - 1) // height + 1):
+        for left in range(0, width, BAND):
+            columns = min(BAND, width - left)
+            whole = columns - columns % simd.WIDTH
+            for column in range(columns):
+                put_box(table, column, _read_box(boxes2, matrix, left + column, fmt))
+            end_table(table, columns)
+            for row in range(max(start, matrix * height), min(stop, (matrix + 1) * height)):
+                box = _read_box(boxes1, matrix, row - matrix * height, fmt)
+                for column in range(0, whole, simd.WIDTH):
+                    simd.store(rows, row, left + column, _iou(box, get_lanes(table, column)))
+                if whole < columns:
+                    simd.store(tail, 0, 0, _iou(box, get_lanes(table, whole)))
+                    for column in range(whole, columns):
+                        rows[row, left + column] = tail[0, column - whole]

@@ -1,0 +1,58 @@
+"""Boxes laid out for SIMD: five rows (x1, y1, x2, y2, area) and a column per box."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from samebits.cpu import simd
+from samebits.cpu.formulas import iou
+from samebits.cpu.jit import helper, inlined
+
+AREA = 4
+SUPPRESSED = -math.inf  # stands in for the area, which no box has negative
+
+_suppresses = iou.suppresses
+
+
+@helper
+def new_table(capacity: int, like: np.ndarray) -> np.ndarray:
+    # With room for a whole register at the last box, no loop needs a scalar tail.
+    return np.empty((5, capacity + simd.WIDTH), like.dtype)
+
+
+@inlined
+def end_table(table: np.ndarray, count: int) -> None:
+    """Follow the first `count` boxes with a register of boxes that overlap nothing."""
+    for column in range(count, count + simd.WIDTH):
+        put_box(table, column, (0.0, 0.0, 0.0, 0.0, math.nan))
+
+
+@inlined
+def put_box(table: np.ndarray, column: int, box: Any) -> None:
+    table[0, column], table[1, column], table[2, column], table[3, column], table[AREA, column] = box
+
+
+@inlined
+def get_box(table: np.ndarray, column: int) -> Any:
+    return table[0, column], table[1, column], table[2, column], table[3, column], table[AREA, column]
+
+
+@inlined
+def get_lanes(table: np.ndarray, column: int) -> Any:
+    return (
+        simd.load(table, 0, column),
+        simd.load(table, 1, column),
+        simd.load(table, 2, column),
+        simd.load(table, 3, column),
+        simd.load(table, AREA, column),
+    )
+
+
+@inlined
+def suppress_run(table: np.ndarray, start: int, stop: int, box: Any, threshold: float) -> None:
+    """Mark the boxes in columns `start` to `stop` that `box` suppresses, and up to a register beyond."""
+    for column in range(start, stop, simd.WIDTH):
+        others = get_lanes(table, column)
+        area = simd.where(_suppresses(box, others, threshold), SUPPRESSED, others[AREA])
+        simd.store(table, AREA, column, area)

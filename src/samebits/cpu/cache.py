@@ -1,0 +1,80 @@
+"""The on-disk cache of compiled kernels. All use of Numba's private caching interface is here.
+
+Numba's own cache watches only a kernel's own file, so it goes stale when a formula changes, and
+processes that fill it together can pair its index with the wrong data. Here an entry is one file, named
+after everything its code depends on and written by an atomic rename.
+"""
+
+import contextlib
+import hashlib
+import os
+import pickle
+import sys
+import uuid
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core import serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def _build_id() -> str:
+    package = Path(__file__).parents[1]
+    versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+    digest = hashlib.sha256(repr((versions, numba.config.BOUNDSCHECK, numba.config.OPT)).encode())
+    for folder in ("cpu", "formulas"):
+        for source in sorted((package / folder).glob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()[:24]
+
+
+def _root() -> Path:
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("SAMEBITS_CACHE_DIR") or Path(user_cache, "samebits")).absolute()
+
+
+_FOLDER = _root() / _build_id()  # fixed at import, so that it describes the code that was loaded
+
+
+class KernelCache(NullCache):
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            stored = self._path(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if hashlib.sha256(payload).digest() != checksum:
+            return None
+        # Loading needs only the runtime. Numba's cache sets up the whole compiler, which doubles start-up.
+        rtsys.initialize(context)
+        return CompileResult._rebuild(context, *pickle.loads(payload))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        payload = serialize.dumps(result._reduce())
+        path = self._path(signature, result.codegen)
+        partial = path.with_suffix(f".{uuid.uuid4().hex}")
+        with contextlib.suppress(OSError):  # with nowhere to write, each process compiles for itself
+            _FOLDER.mkdir(parents=True, exist_ok=True)
+            try:
+                partial.write_bytes(hashlib.sha256(payload).digest() + payload)
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        variant = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()[:24]
+        return _FOLDER / f"{self._name}-{variant}.kernel"
+
+
+def attach(dispatcher: Any) -> None:
+    dispatcher._cache = KernelCache(f"{dispatcher.__module__}.{dispatcher.__name__}")

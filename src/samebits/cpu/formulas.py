@@ -1,0 +1,12 @@
+"""The shared formulas, compiled by Numba."""
+
+from samebits import formulas
+from samebits.cpu import simd
+from samebits.cpu.jit import inlined
+from samebits.formulas import iou as iou_source
+from samebits.formulas import order as order_source
+
+_PRIMITIVES = {name: getattr(simd, name) for name in formulas.PRIMITIVES}
+
+iou = formulas.bind(iou_source, _PRIMITIVES, inlined)
+order = formulas.bind(order_source, _PRIMITIVES, inlined)

@@ -1,0 +1,207 @@
+"""A spatial index that finds every box a kept box can suppress.
+
+Boxes are sorted into levels by area, and each level into a grid by centre, row by row, so the cells of
+one row are one contiguous run. The index only chooses which pairs meet the IoU formula; testing a pair
+too many is harmless.
+
+Why no suppression is missed
+----------------------------
+Let u <= 2^-24 be the unit roundoff and t the threshold. Take a kept box with rounded sides w, h and area
+S, and a box w', h', S' that it suppresses; iw, ih, I and U are the formula's rounded values.
+
+1. Rounding is monotonic, so iw <= min(w, w'), ih <= min(h, h') and I <= min(S, S'). Hence a box whose
+   area is 0, infinite or NaN has IoU 0 with every box, and is left out of the index.
+2. The rounded I/U exceeds t, which is representable, so I > tU exactly; and U >= max(S, S')(1 - 3u).
+   With (1), S' lies between tS(1 - 3u) and S/(t(1 - 3u)). That bounds the levels.
+3. If tS >= 2^-100, then I and max(S, S') are normal numbers, so iw * ih > t * max(wh, w'h')(1 - 6u), and
+   with (1), iw > t * max(w, w')(1 - 6u). Otherwise we go on with t = 0, which says only that they meet.
+4. The centres are at most (w + w')/2 - iw apart, to within 2u * max(w, w'). By (3), that is below
+   (1 - t)w + max(1/2 - t, 0) * max(w' - w, 0), where w' is below both w/t and the level's longest side.
+5. `_MARGIN` = 2^-12 shrinks t and stretches that reach, which covers the terms in u many times over. The
+   centres are computed in float64, with an error that `_CENTRE_ERROR` covers.
+6. Level and cell are monotonic functions of area and centre, so a range of values maps into the range of
+   cells between its ends, however well or badly the grid fits the data.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from samebits.cpu.box_table import AREA, end_table, get_box, put_box, suppress_run
+from samebits.cpu.jit import helper, inlined
+
+NOT_INDEXED = -1
+
+_LEVELS = 128
+_MARGIN = 2.0**-12
+_CENTRE_ERROR = 2.0**-50
+_SMALLEST_SURE_AREA = 2.0**-100
+
+# A cell's sides as a share of the usual search window. Each row searched costs a mispredicted branch,
+# whereas the cells of a row are free to join.
+_CELL_WIDTH = 0.25
+_CELL_HEIGHT = 0.75
+
+_AXIS = np.dtype(
+    [
+        ("centre_sum", "f8"),
+        ("centre_squares", "f8"),
+        ("side_sum", "f8"),
+        ("longest_side", "f8"),
+        ("origin", "f8"),
+        ("cells_per_unit", "f8"),
+        ("last_cell", "f8"),
+    ]
+)
+_LEVEL = np.dtype([("boxes", "i8"), ("first_cell", "i8"), ("columns", "i8"), ("x", _AXIS), ("y", _AXIS)])
+
+
+@helper
+def new_grid(capacity: int) -> Any:
+    """Room for the levels, and for the column at which each cell starts."""
+    return np.empty(_LEVELS, _LEVEL), np.empty(capacity + 2, np.int32)
+
+
+@inlined
+def _level_of(area: float) -> int:
+    """One level for each factor of four."""
+    return np.int64(np.float32(area).view(np.int32) >> 24)  # type: ignore[return-value]
+
+
+@inlined
+def _centre(low: float, high: float) -> float:
+    return np.float64(low) * 0.5 + np.float64(high) * 0.5
+
+
+@inlined
+def _cell(axis: Any, centre: float) -> int:
+    position = (centre - axis.origin) * axis.cells_per_unit
+    return int(min(position, axis.last_cell)) if position > 0 else 0
+
+
+@inlined
+def _clear(axis: Any) -> None:
+    axis.centre_sum = axis.centre_squares = axis.side_sum = axis.longest_side = 0.0
+
+
+@inlined
+def _observe(axis: Any, low: float, high: float) -> None:
+    centre, side = _centre(low, high), np.float64(high - low)
+    axis.centre_sum += centre
+    axis.centre_squares += centre * centre
+    axis.side_sum += side
+    axis.longest_side = max(axis.longest_side, side)
+
+
+@inlined
+def _span(axis: Any, boxes: int, cell_share: float) -> float:
+    """Cover the mean and two deviations, which a stray box hardly moves. Returns the cells wanted."""
+    mean = axis.centre_sum / boxes
+    extent = 4 * math.sqrt(axis.centre_squares / boxes - mean * mean)
+    if not 0 < extent < math.inf:
+        axis.origin = axis.cells_per_unit = 0.0
+        return 1.0
+    axis.origin = mean - extent / 2
+    axis.cells_per_unit = 1 / extent
+    return float(max(1.0, min(extent * boxes / (axis.side_sum * cell_share), boxes)))
+
+
+@inlined
+def _divide(axis: Any, cells: int) -> None:
+    axis.cells_per_unit *= cells
+    axis.last_cell = cells - 1
+
+
+@inlined
+def _lay_out(level: Any, threshold: float) -> int:
+    """Choose the level's cells, no more than it has boxes. Returns their number."""
+    window = 2 * max(1 - threshold, 0.05)
+    columns = _span(level.x, level.boxes, window * _CELL_WIDTH)
+    rows = _span(level.y, level.boxes, window * _CELL_HEIGHT)
+    thinning = math.sqrt(max(1.0, columns * rows / level.boxes))
+    row_count = max(1, int(rows / thinning))
+    level.columns = max(1, min(int(columns), level.boxes // row_count))
+    _divide(level.x, level.columns)
+    _divide(level.y, row_count)
+    return int(level.columns * row_count)
+
+
+@inlined
+def build(
+    grid: Any, ranked: np.ndarray, start: int, stop: int, threshold: float, table: np.ndarray, slots: np.ndarray
+) -> tuple[int, int]:
+    """Copy the live boxes of `ranked[:, start:stop]` into `table`, cell by cell.
+
+    `slots[i]` becomes the column that box i went to, or `NOT_INDEXED`. Returns the lowest and the
+    highest level in use.
+    """
+    levels, cell_starts = grid
+    for number in range(_LEVELS):
+        levels[number].boxes = 0
+    for rank in range(start, stop):
+        x1, y1, x2, y2, area = get_box(ranked, rank)
+        slots[rank] = NOT_INDEXED
+        if 0 < area < math.inf:
+            slots[rank] = _level_of(area)
+            level = levels[slots[rank]]
+            if level.boxes == 0:
+                _clear(level.x)
+                _clear(level.y)
+            level.boxes += 1
+            _observe(level.x, x1, x2)
+            _observe(level.y, y1, y2)
+
+    cells, lowest, highest = 0, _LEVELS, 0
+    for number in range(_LEVELS):
+        if levels[number].boxes:
+            lowest, highest = min(lowest, number), number
+            levels[number].first_cell = cells
+            cells += _lay_out(levels[number], threshold)
+
+    # A counting sort. Counts sit two places up, so that filling the cells leaves their starts behind.
+    for cell in range(cells + 2):
+        cell_starts[cell] = 0
+    for rank in range(start, stop):
+        if slots[rank] != NOT_INDEXED:
+            level = levels[slots[rank]]
+            column = _cell(level.x, _centre(ranked[0, rank], ranked[2, rank]))
+            row = _cell(level.y, _centre(ranked[1, rank], ranked[3, rank]))
+            slots[rank] = level.first_cell + row * level.columns + column
+            cell_starts[slots[rank] + 2] += 1
+    for cell in range(cells):
+        cell_starts[cell + 2] += cell_starts[cell + 1]
+    for rank in range(start, stop):
+        if slots[rank] != NOT_INDEXED:
+            cell = slots[rank]
+            slots[rank] = cell_starts[cell + 1]
+            cell_starts[cell + 1] += 1
+            put_box(table, slots[rank], get_box(ranked, rank))
+    end_table(table, cell_starts[cells + 1])
+    return lowest, highest
+
+
+@inlined
+def _cells_in_reach(axis: Any, low: float, high: float, share: float, growth: float) -> tuple[int, int]:
+    centre, side = _centre(low, high), np.float64(high - low)
+    excess = max(min(axis.longest_side, side * growth) - side, 0.0)
+    reach = ((1 - share) * side + max(0.5 - share, 0.0) * excess) * (1 + _MARGIN)
+    reach += (abs(centre) + _SMALLEST_SURE_AREA) * _CENTRE_ERROR
+    return _cell(axis, centre - reach), _cell(axis, centre + reach)
+
+
+@inlined
+def suppress_near(grid: Any, used: tuple[int, int], table: np.ndarray, box: Any, threshold: float) -> None:
+    """Mark every box in `table` that the indexed `box` suppresses. `used` is what `build` returned."""
+    levels, cell_starts = grid
+    area = np.float64(box[AREA])
+    share = threshold * (1 - _MARGIN) if threshold * area >= _SMALLEST_SURE_AREA else 0.0
+    growth = 1 / share
+    for number in range(max(_level_of(area * share), used[0]), min(_level_of(area * growth), used[1]) + 1):
+        level = levels[number]
+        if level.boxes:
+            left, right = _cells_in_reach(level.x, box[0], box[2], share, growth)
+            top, bottom = _cells_in_reach(level.y, box[1], box[3], share, growth)
+            for row in range(top, bottom + 1):
+                first = level.first_cell + row * level.columns
+                suppress_run(table, cell_starts[first + left], cell_starts[first + right + 1], box, threshold)

@@ -1,0 +1,151 @@
+"""A SIMD register as a Numba type, and the formula primitives for it and for scalars.
+
+LLVM's loop vectoriser leaves short loops to scalar code, and the runs that NMS scans are short. With an
+explicit type they take one or two instructions per step, and a literal takes the type of the lanes.
+No instruction here carries a fast-math flag, so LLVM may neither fuse nor reorder them.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+WIDTH = 8
+_INDEX = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    """`WIDTH` floats or booleans."""
+
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        super().__init__(f"samebits.Lanes({element})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.element).get_value_type(), WIDTH))
+
+
+def _common_type(*operands: Any) -> Any:
+    return next((operand for operand in operands if isinstance(operand, Lanes)), operands[0])
+
+
+def _splat(builder: Any, scalar: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, WIDTH), ir.Undefined)
+    first = builder.insert_element(empty, scalar, _INDEX(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INDEX, WIDTH), [0] * WIDTH))
+
+
+def _filled(like: Any, number: float) -> Any:
+    return ir.Constant(like.type, [number] * WIDTH if isinstance(like.type, ir.VectorType) else number)
+
+
+def _lowering(emit: Callable[..., Any], conditions: int = 0) -> Callable[..., Any]:
+    """Lower through `emit`, with the arguments after the first `conditions` brought to one type."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        common = _common_type(*signature.args[conditions:])
+        values = list(arguments[:conditions])
+        for value, kind in zip(arguments[conditions:], signature.args[conditions:], strict=True):
+            if isinstance(common, Lanes) and kind != common:
+                values.append(_splat(builder, context.cast(builder, value, kind, common.element)))
+            else:
+                values.append(context.cast(builder, value, kind, common))
+        return emit(builder, *values)
+
+    return generate
+
+
+def _define_operator(function: Any, emit: Callable[..., Any], result: Lanes | None = None) -> None:
+    @type_callable(function)
+    def infer(context: Any) -> Any:
+        def result_type(a: Any, b: Any) -> Any:
+            common = _common_type(a, b)
+            return (result or common) if isinstance(common, Lanes) else None
+
+        return result_type
+
+    for operands in ((Lanes, Lanes), (Lanes, types.Float), (types.Float, Lanes)):
+        lower_builtin(function, *operands)(_lowering(emit))
+
+
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.and_, ir.IRBuilder.and_)
+_define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), Lanes(types.boolean))
+
+
+def _extreme(comparison: str) -> Any:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(comparison, a, b), a, b)  # one minps or maxps
+
+    return intrinsic(lambda context, a, b: (_common_type(a, b)(a, b), _lowering(emit)))
+
+
+minimum = _extreme("<")
+maximum = _extreme(">")
+
+
+@intrinsic
+def where(context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    return _common_type(if_true, if_false)(condition, if_true, if_false), _lowering(ir.IRBuilder.select, 1)
+
+
+@intrinsic
+def half(context: Any, value: Any) -> Any:
+    return value(value), _lowering(lambda builder, x: builder.fmul(x, _filled(x, 0.5)))
+
+
+@intrinsic
+def nan_unless(context: Any, condition: Any, value: Any) -> Any:
+    def emit(builder: Any, keep: Any, x: Any) -> Any:
+        return builder.select(keep, x, _filled(x, math.nan))
+
+    return value(condition, value), _lowering(emit, 1)
+
+
+@intrinsic
+def divide_where(context: Any, condition: Any, numerator: Any, denominator: Any) -> Any:
+    def emit(builder: Any, keep: Any, a: Any, b: Any) -> Any:
+        return builder.select(keep, builder.fdiv(a, b), _filled(a, 0.0))
+
+    return _common_type(numerator, denominator)(condition, numerator, denominator), _lowering(emit, 1)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """The lanes that start at `array[row, column]`, given as the first three arguments."""
+    kind = signature.args[0]
+    array = context.make_array(kind)(context, builder, arguments[0])
+    item = cgutils.get_item_pointer(context, builder, kind, array, arguments[1:3])
+    return builder.bitcast(item, ir.VectorType(context.get_value_type(kind.dtype), WIDTH).as_pointer())
+
+
+@intrinsic
+def load(context: Any, array: Any, row: Any, column: Any) -> Any:
+    """`array[row, column : column + WIDTH]`, all of which must exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=1)
+
+    return Lanes(array.dtype)(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def store(context: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """Write `array[row, column : column + WIDTH]`, rounding once if the array's type is narrower."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        value = arguments[3]
+        if lanes.element != array.dtype:
+            value = builder.fptrunc(value, context.get_value_type(Lanes(array.dtype)))
+        builder.store(value, _address(context, builder, signature, arguments), align=1)
+
+    return types.void(array, types.intp, types.intp, lanes), generate

@@ -1,0 +1,35 @@
+"""What formulas may call, defined for Python numbers. Each back end has its own version of each."""
+
+import math
+from typing import Any, TypeAlias
+
+Value: TypeAlias = Any
+"""One number, or many of one type that are treated alike."""
+
+
+def where(condition: Value, if_true: Value, if_false: Value) -> Value:
+    return if_true if condition else if_false
+
+
+def minimum(a: Value, b: Value) -> Value:
+    """Either argument for a NaN or two zeros: devices differ, so no result may depend on which."""
+    return min(a, b)
+
+
+def maximum(a: Value, b: Value) -> Value:
+    """Either argument for a NaN or two zeros, like `minimum`."""
+    return max(a, b)
+
+
+def half(value: Value) -> Value:
+    """`value / 2` in the type of `value`. Numba would widen a float32 that meets a literal."""
+    return value / 2
+
+
+def nan_unless(condition: Value, value: Value) -> Value:
+    return value if condition else math.nan
+
+
+def divide_where(condition: Value, numerator: Value, denominator: Value) -> Value:
+    """The IEEE quotient where `condition` holds, else +0."""
+    return numerator / denominator if condition else 0.0

@@ -1,0 +1,1 @@
+"""The public functions: docstring, validation and dispatch, with no arithmetic on arrays."""

@@ -1,0 +1,101 @@
+"""Non-maximum suppression."""
+
+from samebits.ops.operands import (
+    NARROW_FLOATS,
+    NUMBERS,
+    Array,
+    Operand,
+    backend_for,
+    deliver,
+    receive,
+    receive_boxes,
+)
+from samebits.ops.options import overlap_threshold, passing_keys, whole_number
+from samebits.subnormals import keeps_subnormals
+
+MAX_BOXES = 2**24
+_LABEL_TYPES = NUMBERS | {"bool"}
+
+
+@keeps_subnormals
+def nms(
+    boxes: Array,
+    scores: Array,
+    iou_threshold: float,
+    *,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+) -> Array:
+    """Keep each box that no better kept box overlaps by more than `iou_threshold`.
+
+    Boxes are ranked by score, descending, then by index. -0 ties with +0, and NaN ranks first. Empty,
+    inverted and NaN boxes overlap nothing. For finite float32 and float64 input the result is that of
+    `torchvision.ops.nms` on the CPU, on every device.
+
+    Args:
+        boxes: (N, 4) corners x1, y1, x2, y2. The arithmetic is float32 for float16, bfloat16 and
+            float32 boxes, and float64 for all others.
+        scores: (N,), of any float or integer type, on the device of `boxes`.
+        iou_threshold: a box is suppressed at an IoU greater than this, taken as float64. Not negative.
+        score_threshold: only boxes with a greater score take part. NaN scores never pass.
+        max_output: stop after this many boxes, the first of the unlimited result.
+
+    Returns:
+        (K,) int64 indices of the kept boxes, best first, on the device of the input: a tensor if any
+        input is one, else a NumPy array.
+
+    >>> nms([[0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]], [0.8, 0.9, 0.7], 0.5)
+    array([1, 2])
+    """
+    operands = receive_boxes("boxes", boxes), receive("scores", scores)
+    return _select(operands, iou_threshold, score_threshold, max_output)
+
+
+@keeps_subnormals
+def batched_nms(
+    boxes: Array,
+    scores: Array,
+    idxs: Array,
+    iou_threshold: float,
+    *,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+) -> Array:
+    """Run an independent `nms` for each label, and merge the results, best first.
+
+    Unlike torchvision, this never shifts boxes by label, so coordinates are not rounded and labels cannot
+    collide, and tied scores stay in index order at every size.
+
+    Args:
+        idxs: (N,) labels. Only their equality matters: any integers, booleans or floats (where -0
+            equals +0, and all NaNs are one label).
+        max_output: counts all labels together.
+
+    The other arguments and the result are those of `nms`.
+
+    >>> batched_nms([[0, 0, 10, 10], [1, 0, 11, 10], [0, 1, 10, 11]], [0.8, 0.9, 0.7], [3, 3, 5], 0.5)
+    array([1, 2])
+    """
+    operands = receive_boxes("boxes", boxes), receive("scores", scores), receive("idxs", idxs, _LABEL_TYPES)
+    return _select(operands, iou_threshold, score_threshold, max_output)
+
+
+def _select(
+    operands: tuple[Operand, ...], iou_threshold: float, score_threshold: float | None, max_output: int | None
+) -> Array:
+    boxes, scores = operands[:2]
+    count = boxes.data.shape[0]
+    for operand in operands[1:]:
+        if operand.data.shape != (count,):
+            raise ValueError(
+                f"{operand.name} must have shape ({count},), one value per box, got {tuple(operand.data.shape)}"
+            )
+    if count > MAX_BOXES:
+        raise ValueError(f"boxes must have at most {MAX_BOXES:,} rows, got {count:,}")
+    wide = boxes.dtype not in NARROW_FLOATS
+    threshold = overlap_threshold("iou_threshold", iou_threshold, wide)
+    passing = passing_keys("score_threshold", score_threshold, scores.dtype)
+    limit = count if max_output is None else min(count, whole_number("max_output", max_output))
+    labels = operands[2].data if len(operands) > 2 else None
+    kept = backend_for(*operands).nms(boxes.data, scores.data, labels, wide, threshold, passing, limit)
+    return deliver(kept, *operands)

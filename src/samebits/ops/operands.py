@@ -1,0 +1,111 @@
+"""Takes arrays in from their library, picks the back end, and hands results back."""
+
+import functools
+import importlib
+import sys
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array, a PyTorch tensor, or nested lists of numbers."""
+
+NARROW_FLOATS = frozenset({"float16", "bfloat16", "float32"})
+FLOATS = NARROW_FLOATS | {"float64"}
+NUMBERS = FLOATS | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+
+
+class Operand(NamedTuple):
+    name: str
+    data: Any  # a NumPy array on the CPU, a tensor on a GPU
+    dtype: str
+    gpu: Any  # a torch.device, or None on the CPU
+    is_tensor: bool
+
+
+def receive(name: str, value: Array, dtypes: frozenset[str] = NUMBERS) -> Operand:
+    """Check the argument called `name`, without copying its data where that can be avoided."""
+    torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
+    if torch is not None and isinstance(value, torch.Tensor):
+        dtype = _check_dtype(name, value.dtype, dtypes)
+        if value.layout is not torch.strided or value.is_nested:
+            raise TypeError(f"{name} must be a dense tensor, got a sparse or nested one")
+        if value.is_cuda:
+            return Operand(name, value.resolve_neg() if value.is_neg() else value, dtype, value.device, True)
+        if not value.is_cpu:
+            raise ValueError(f"{name} must be on the CPU or a CUDA device, got {value.device}")
+        host = value.float() if dtype == "bfloat16" else value  # NumPy has no bfloat16
+        return Operand(name, host.numpy(force=True), dtype, None, True)
+    if type(value) is not np.ndarray:
+        value = _to_numpy(name, value)
+    return Operand(name, value, _check_dtype(name, value.dtype, dtypes), None, False)
+
+
+def receive_boxes(name: str, value: Array, *, batched: bool = False) -> Operand:
+    boxes = receive(name, value)
+    shape = boxes.data.shape
+    if (len(shape) == 2 or (batched and len(shape) > 2)) and shape[-1] == 4:
+        return boxes
+    if shape == (0,):  # what a list of no boxes turns into
+        return boxes._replace(data=boxes.data.reshape(0, 4))
+    raise ValueError(f"{name} must have shape ({'..., ' if batched else ''}N, 4), got {tuple(shape)}")
+
+
+def backend_for(first: Operand, *others: Operand) -> ModuleType:
+    for other in others:
+        if other.gpu != first.gpu:
+            raise ValueError(
+                f"{first.name} and {other.name} must be on the same device, "
+                f"got {first.gpu or 'cpu'} and {other.gpu or 'cpu'}"
+            )
+    return _cpu_backend() if first.gpu is None else _cuda_backend()
+
+
+def deliver(result: Any, *operands: Operand) -> Array:
+    """Return `result` as a tensor if any operand came as one."""
+    if type(result) is np.ndarray:
+        for operand in operands:
+            if operand.is_tensor:
+                return sys.modules["torch"].from_numpy(result)
+    return result
+
+
+def _to_numpy(name: str, value: object) -> np.ndarray:
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} must not be a masked array: fill or drop the masked rows first")
+    if not isinstance(value, (list, tuple, np.ndarray)):
+        raise TypeError(f"{name} must be a NumPy array, a PyTorch tensor or a list, got {type(value).__name__}")
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} must be a rectangular list of numbers: {error}") from None
+
+
+def _check_dtype(name: str, dtype: object, allowed: frozenset[str]) -> str:
+    dtype_name = _dtype_name(dtype)
+    if dtype_name not in allowed:
+        raise TypeError(f"{name} must hold float16, bfloat16, float32, float64 or integers, got {dtype_name}")
+    return dtype_name
+
+
+@functools.lru_cache(maxsize=64)  # NumPy takes over a microsecond to spell a name
+def _dtype_name(dtype: object) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
+@functools.cache
+def _cpu_backend() -> ModuleType:
+    return importlib.import_module("samebits.cpu")
+
+
+@functools.cache
+def _cuda_backend() -> ModuleType:
+    try:
+        importlib.import_module("triton")
+    except ImportError as error:
+        raise ImportError(
+            "CUDA tensors need Triton, which comes with the `cuda` extra, samebits[cuda]: "
+            'run pip install ".[cuda]" in a checkout of samebits'
+        ) from error
+    return importlib.import_module("samebits.cuda")

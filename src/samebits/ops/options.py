@@ -1,0 +1,94 @@
+"""Checks scalar options and turns them into the exact form that both back ends take."""
+
+import functools
+import math
+import operator
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.formulas import order
+from samebits.ops.operands import FLOATS, NARROW_FLOATS
+
+
+class KeyRange(NamedTuple):
+    """The score keys that take part, both ends included. See `formulas.order`."""
+
+    first: int
+    last: int
+
+
+EVERY_KEY = KeyRange(-(2**63), 2**63 - 1)
+NO_KEY = KeyRange(1, 0)
+
+
+def real_number(name: str, value: Any) -> float:
+    """A Python int or float, not NaN, from a number or an array with no dimensions."""
+    if type(value) is not float:
+        if getattr(value, "ndim", None) == 0:
+            value = value.item()
+        if isinstance(value, bool) or not isinstance(value, Real):
+            raise TypeError(f"{name} must be a real number, got {type(value).__name__}")
+        if isinstance(value, int):  # kept exact, to be compared with integer scores
+            return value if value.bit_length() < 1024 else (math.inf if value > 0 else -math.inf)
+        value = float(value)
+    if math.isnan(value):
+        raise ValueError(f"{name} must be a number, got nan")
+    return value
+
+
+def whole_number(name: str, value: Any) -> int:
+    """A Python int that is not negative."""
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {type(value).__name__}") from None
+    if number < 0:
+        raise ValueError(f"{name} must be 0 or more, got {number}")
+    return number
+
+
+def overlap_threshold(name: str, value: Any, wide: bool) -> float:
+    """The threshold rounded down to the type of the box arithmetic: float64 if `wide`, else float32.
+
+    No number of that type lies between the two, so `iou > threshold` has the same answer for both.
+    """
+    threshold = real_number(name, value)
+    if threshold < 0:
+        raise ValueError(f"{name} must be 0 or more, got {threshold}")
+    if threshold >= 1:
+        return 1.0  # no IoU is greater
+    threshold = abs(float(threshold))  # -0 becomes +0
+    return threshold if wide else _round_down_to_float32(threshold)
+
+
+def passing_keys(name: str, value: Any, score_dtype: str) -> KeyRange:
+    """The keys of the scores that are greater than the threshold `value`, which may be None."""
+    return EVERY_KEY if value is None else _keys_above(real_number(name, value), score_dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _round_down_to_float32(value: float) -> float:
+    nearest = np.float32(value)
+    return float(np.nextafter(nearest, np.float32(0)) if float(nearest) > value else nearest)
+
+
+@functools.lru_cache(maxsize=256)
+def _keys_above(threshold: float, score_dtype: str) -> KeyRange:
+    if score_dtype in FLOATS:
+        narrow = score_dtype in NARROW_FLOATS
+        key = order.float32_key if narrow else order.float64_key
+        with np.errstate(over="ignore", under="ignore"):
+            ends = np.array([math.inf, float(threshold)], "f4" if narrow else "f8")
+        infinity, rounded = ends.view("i4" if narrow else "i8").tolist()
+        return KeyRange(key(infinity), key(rounded) - 1)  # NaN ranks before +inf, so it never passes
+    lowest = 0 if score_dtype == "uint64" else -(2**63)
+    if threshold < lowest:
+        return EVERY_KEY
+    if threshold >= lowest + 2**64 - 1:
+        return NO_KEY
+    # Integer keys count down from the last one, which belongs to the lowest value.
+    return KeyRange(EVERY_KEY.first, EVERY_KEY.last - (math.floor(threshold) + 1 - lowest))
