@@ -1,0 +1,83 @@
+"""Ranked candidates as the NMS engine takes them, in one allocation of int64 words.
+
+A table is cut into segments that never interact, each a run of columns in rank order. First comes a header
+for each segment, then these rows: source (int64, -1 for a box that takes no part; those come last in their
+segment), label key (int64, only if labelled), and x1, y1, x2, y2, area in the type of the arithmetic.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+HEADER_WORDS = tl.constexpr(16)  # a cache line to itself, since every waiting tile polls it
+TICKETS, PROGRESS, COUNT, _OFFSET, _SIZE = map(tl.constexpr, range(5))
+
+
+class BoxTable(NamedTuple):
+    words: torch.Tensor
+    segments: int
+    columns: int
+    longest: int  # no segment has more columns
+    wide: bool
+    labelled: bool
+
+
+def new_table(segments: int, columns: int, longest: int, wide: bool, labelled: bool, like: torch.Tensor) -> BoxTable:
+    size = segments * HEADER_WORDS.value + (1 + labelled) * columns + (5 * columns if wide else (5 * columns + 1) // 2)
+    return BoxTable(like.new_empty(size, dtype=torch.int64), segments, columns, longest, wide, labelled)
+
+
+@triton.jit
+def header_of(words: tl.tensor) -> tl.tensor:
+    """The second axis of a launch grid runs over the segments."""
+    return words + tl.program_id(1) * HEADER_WORDS
+
+
+@triton.jit
+def write_header(words: tl.tensor, offset: tl.tensor, size: tl.tensor) -> None:
+    fields = tl.arange(0, 8)
+    tl.store(header_of(words) + fields, tl.where(fields == _OFFSET, offset, tl.where(fields == _SIZE, size, 0)))
+
+
+@triton.jit
+def read_header(words: tl.tensor) -> tl.tuple:
+    """The segment's first column and its size."""
+    return tl.load(header_of(words) + _OFFSET), tl.load(header_of(words) + _SIZE).to(tl.int32)
+
+
+@triton.jit
+def locate(
+    words: tl.tensor, columns: tl.tensor, offset: tl.tensor, size: tl.tensor, WIDE: tl.constexpr, LABELLED: tl.constexpr
+) -> tl.tuple:
+    """A segment as kernels pass it around: (sources, label keys, coordinates, size, distance between rows)."""
+    sources = words + tl.num_programs(1) * HEADER_WORDS
+    labels = sources + columns
+    coordinates = (labels + columns if LABELLED else labels).to(tl.pointer_type(tl.float64 if WIDE else tl.float32))
+    return sources + offset, labels + offset, coordinates + offset, size, columns
+
+
+@triton.jit
+def put(segment: tl.tuple, ranks: tl.tensor, mask: tl.tensor, entry: tl.tuple, LABELLED: tl.constexpr) -> None:
+    """An entry is a box of `formulas.iou` followed by its label key."""
+    _, labels, coordinates, _, pitch = segment
+    for row in tl.static_range(5):
+        tl.store(coordinates + row * pitch + ranks, entry[row], mask)
+    if LABELLED:
+        tl.store(labels + ranks, entry[5], mask)
+
+
+@triton.jit
+def get(segment: tl.tuple, ranks: tl.tensor, stop: tl.tensor, LABELLED: tl.constexpr) -> tl.tuple:
+    """Ranks from `stop` on are not read, and give entries that overlap nothing."""
+    _, labels, coordinates, _, pitch = segment
+    mask = ranks < stop
+    return (
+        tl.load(coordinates + ranks, mask, 0.0),
+        tl.load(coordinates + pitch + ranks, mask, 0.0),
+        tl.load(coordinates + 2 * pitch + ranks, mask, 0.0),
+        tl.load(coordinates + 3 * pitch + ranks, mask, 0.0),
+        tl.load(coordinates + 4 * pitch + ranks, mask, float("nan")),
+        tl.load(labels + ranks, mask, 0) if LABELLED else ranks * 0,
+    )

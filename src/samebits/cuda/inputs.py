@@ -1,0 +1,56 @@
+"""Reads the caller's tensors inside kernels, whatever their type and strides, so that none is copied."""
+
+import triton
+import triton.language as tl
+
+from samebits.cuda.formulas import iou, order
+
+_from_xyxy, _from_xywh, _from_cxcywh = iou.from_xyxy, iou.from_xywh, iou.from_cxcywh
+_float32_key, _float64_key = order.float32_key, order.float64_key
+_int64_key, _uint64_key = order.int64_key, order.uint64_key
+
+
+@triton.jit
+def _read_number(addresses: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """16-bit floats are widened to float32."""
+    if addresses.dtype.element_ty == tl.bfloat16:  # by bits: the interpreter's cast loses subnormals
+        bits = tl.load(addresses.to(tl.pointer_type(tl.uint16)), mask, 0)
+        value = (bits.to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+    elif addresses.dtype.element_ty == tl.float16:
+        value = tl.load(addresses, mask, 0).to(tl.float32)
+    else:
+        value = tl.load(addresses, mask, 0)
+    return value
+
+
+@triton.jit
+def read_box(boxes: tl.tensor, rows: tl.tensor, box_step: tl.tensor, step: tl.tensor, mask: tl.tensor, FORMAT: tl.constexpr, WIDE: tl.constexpr) -> tl.tuple:
+    """`step` is the distance between a box's numbers. Masked boxes are empty, so they overlap nothing."""
+    first = boxes + rows * box_step
+    number: tl.constexpr = tl.float64 if WIDE else tl.float32
+    a = _read_number(first, mask).to(number)
+    b = _read_number(first + step, mask).to(number)
+    c = _read_number(first + 2 * step, mask).to(number)
+    d = _read_number(first + 3 * step, mask).to(number)
+    if FORMAT == "xyxy":
+        box = _from_xyxy(a, b, c, d)
+    elif FORMAT == "xywh":
+        box = _from_xywh(a, b, c, d)
+    else:
+        box = _from_cxcywh(a, b, c, d)
+    return box
+
+
+@triton.jit
+def read_key(values: tl.tensor, rows: tl.tensor, step: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """The keys of `formulas.order`: int32 for floats of up to 32 bits, else int64."""
+    value = _read_number(values + rows * step, mask)
+    if value.dtype == tl.float32:
+        key = _float32_key(value.to(tl.int32, bitcast=True))
+    elif value.dtype == tl.float64:
+        key = _float64_key(value.to(tl.int64, bitcast=True))
+    elif value.dtype == tl.uint64:
+        key = _uint64_key(value.to(tl.int64, bitcast=True))
+    else:
+        key = _int64_key(value.to(tl.int64))
+    return key

@@ -1,0 +1,30 @@
+"""`nms` and `batched_nms` on a GPU."""
+
+import torch
+
+from samebits.cuda.ranking import rank_images, rank_labels
+from samebits.cuda.suppression import suppress
+from samebits.ops.options import KeyRange
+
+# Giving labels segments of their own lets them settle side by side, but costs a sort and a merge.
+MOST_LABELLED_BOXES_IN_ONE_SEGMENT = 8000
+
+
+def nms(
+    boxes: torch.Tensor,
+    scores: torch.Tensor,
+    labels: torch.Tensor | None,
+    wide: bool,
+    threshold: float,
+    passing: KeyRange,
+    limit: int,
+) -> torch.Tensor:
+    if limit == 0:
+        return boxes.new_empty(0, dtype=torch.int64)
+    if labels is None or labels.shape[0] <= MOST_LABELLED_BOXES_IN_ONE_SEGMENT:
+        kept, counts = suppress(rank_images(boxes, scores, labels, wide, passing), threshold, limit)
+        return kept.resize_(int(counts.item()))  # the only wait for the device; shrinking copies nothing
+    table, order = rank_labels(boxes, scores, labels, wide, passing)
+    kept_ranks, _ = suppress(table, threshold, limit)
+    is_kept = order.new_zeros(table.columns + 1, dtype=torch.bool).index_fill_(0, kept_ranks, True)
+    return order[is_kept[:-1]][:limit]  # the padding, -1, marked the spare last place
