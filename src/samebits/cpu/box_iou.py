@@ -48,7 +48,9 @@ def _read_box(boxes: np.ndarray, matrix: int, row: int, fmt: int) -> Any:
 
 
 @kernel
-def _fill_rows(boxes1: np.ndarray, boxes2: np.ndarray, fmt: int, start: int, stop: int, rows: np.ndarray) -> None:
+def _fill_rows(
+    boxes1: np.ndarray, boxes2: np.ndarray, fmt: int, start: int, stop: int, rows: np.ndarray
+) -> None:
     """Fill `rows[start:stop]`, where `rows` holds the result's matrices one below the other."""
     height, width = boxes1.shape[1], boxes2.shape[1]
     table = new_table(min(BAND, width), boxes2)

@@ -129,7 +129,13 @@ def _lay_out(level: Any, threshold: float) -> int:
 
 @inlined
 def build(
-    grid: Any, ranked: np.ndarray, start: int, stop: int, threshold: float, table: np.ndarray, slots: np.ndarray
+    grid: Any,
+    ranked: np.ndarray,
+    start: int,
+    stop: int,
+    threshold: float,
+    table: np.ndarray,
+    slots: np.ndarray,
 ) -> tuple[int, int]:
     """Copy the live boxes of `ranked[:, start:stop]` into `table`, cell by cell.
 

@@ -41,7 +41,7 @@ def rank(keys: np.ndarray, passing: KeyRange, top: int) -> np.ndarray:
 
 
 def group(rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Bring the `rows` with equal label keys together, in their order. Returns them and the groups' bounds."""
+    """Bring `rows` with equal label keys together, in order. Returns them and the groups' bounds."""
     keys = labels[rows]
     members = rank(keys, EVERY_KEY, len(rows))
     bounds = np.empty(len(rows) + 1, np.int64)
@@ -64,7 +64,9 @@ def _write_keys(bits: np.ndarray, kind: int, keys: np.ndarray) -> None:
 
 
 @kernel
-def _pack(keys: np.ndarray, first: int, last: int, position_bits: int, packed: np.ndarray) -> tuple[int, bool]:
+def _pack(
+    keys: np.ndarray, first: int, last: int, position_bits: int, packed: np.ndarray
+) -> tuple[int, bool]:
     """Join each passing key and its position in one word. Returns their count, and whether all bits fit."""
     lowest = highest = keys[0] if len(keys) else 0
     for position in range(len(keys)):

@@ -15,7 +15,12 @@ _iou = iou.iou
 
 
 def box_iou(
-    boxes1: torch.Tensor, boxes2: torch.Tensor, fmt: str, shape: tuple[int, ...], wide: bool, wide_result: bool
+    boxes1: torch.Tensor,
+    boxes2: torch.Tensor,
+    fmt: str,
+    shape: tuple[int, ...],
+    wide: bool,
+    wide_result: bool,
 ) -> torch.Tensor:
     result = boxes1.new_empty(shape, dtype=torch.float64 if wide_result else torch.float32)
     pairs = result.numel()
@@ -62,6 +67,8 @@ def _fill_tiles(
     rows = (band % down).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     columns = (tl.program_id(0) % across).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     first = read_box(boxes1 + matrix * pitch1, rows, box_step1, coordinate_step1, rows < height, FORMAT, WIDE)
-    second = read_box(boxes2 + matrix * pitch2, columns, box_step2, coordinate_step2, columns < width, FORMAT, WIDE)
+    second = read_box(
+        boxes2 + matrix * pitch2, columns, box_step2, coordinate_step2, columns < width, FORMAT, WIDE
+    )
     values = _iou(first, second).to(result.dtype.element_ty)
     tl.store(result + (matrix * height + rows) * width + columns, values, (rows < height) & (columns < width))

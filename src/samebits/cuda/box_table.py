@@ -24,8 +24,14 @@ class BoxTable(NamedTuple):
     labelled: bool
 
 
-def new_table(segments: int, columns: int, longest: int, wide: bool, labelled: bool, like: torch.Tensor) -> BoxTable:
-    size = segments * HEADER_WORDS.value + (1 + labelled) * columns + (5 * columns if wide else (5 * columns + 1) // 2)
+def new_table(
+    segments: int, columns: int, longest: int, wide: bool, labelled: bool, like: torch.Tensor
+) -> BoxTable:
+    size = (
+        segments * HEADER_WORDS.value
+        + (1 + labelled) * columns
+        + (5 * columns if wide else (5 * columns + 1) // 2)
+    )
     return BoxTable(like.new_empty(size, dtype=torch.int64), segments, columns, longest, wide, labelled)
 
 
@@ -38,7 +44,9 @@ def header_of(words: tl.tensor) -> tl.tensor:
 @triton.jit
 def write_header(words: tl.tensor, offset: tl.tensor, size: tl.tensor) -> None:
     fields = tl.arange(0, 8)
-    tl.store(header_of(words) + fields, tl.where(fields == _OFFSET, offset, tl.where(fields == _SIZE, size, 0)))
+    tl.store(
+        header_of(words) + fields, tl.where(fields == _OFFSET, offset, tl.where(fields == _SIZE, size, 0))
+    )
 
 
 @triton.jit
@@ -49,17 +57,26 @@ def read_header(words: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def locate(
-    words: tl.tensor, columns: tl.tensor, offset: tl.tensor, size: tl.tensor, WIDE: tl.constexpr, LABELLED: tl.constexpr
+    words: tl.tensor,
+    columns: tl.tensor,
+    offset: tl.tensor,
+    size: tl.tensor,
+    WIDE: tl.constexpr,
+    LABELLED: tl.constexpr,
 ) -> tl.tuple:
-    """A segment as kernels pass it around: (sources, label keys, coordinates, size, distance between rows)."""
+    """A segment as kernels take it: (sources, label keys, coordinates, size, distance between rows)."""
     sources = words + tl.num_programs(1) * HEADER_WORDS
     labels = sources + columns
-    coordinates = (labels + columns if LABELLED else labels).to(tl.pointer_type(tl.float64 if WIDE else tl.float32))
+    coordinates = (labels + columns if LABELLED else labels).to(
+        tl.pointer_type(tl.float64 if WIDE else tl.float32)
+    )
     return sources + offset, labels + offset, coordinates + offset, size, columns
 
 
 @triton.jit
-def put(segment: tl.tuple, ranks: tl.tensor, mask: tl.tensor, entry: tl.tuple, LABELLED: tl.constexpr) -> None:
+def put(
+    segment: tl.tuple, ranks: tl.tensor, mask: tl.tensor, entry: tl.tuple, LABELLED: tl.constexpr
+) -> None:
     """An entry is a box of `formulas.iou` followed by its label key."""
     _, labels, coordinates, _, pitch = segment
     for row in tl.static_range(5):

@@ -24,7 +24,15 @@ def _read_number(addresses: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def read_box(boxes: tl.tensor, rows: tl.tensor, box_step: tl.tensor, step: tl.tensor, mask: tl.tensor, FORMAT: tl.constexpr, WIDE: tl.constexpr) -> tl.tuple:
+def read_box(
+    boxes: tl.tensor,
+    rows: tl.tensor,
+    box_step: tl.tensor,
+    step: tl.tensor,
+    mask: tl.tensor,
+    FORMAT: tl.constexpr,
+    WIDE: tl.constexpr,
+) -> tl.tuple:
     """`step` is the distance between a box's numbers. Masked boxes are empty, so they overlap nothing."""
     first = boxes + rows * box_step
     number: tl.constexpr = tl.float64 if WIDE else tl.float32

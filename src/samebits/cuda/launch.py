@@ -59,13 +59,27 @@ class Kernel:
         stream = torch._C._cuda_getCurrentRawStream(device)
         addresses = [tensor.data_ptr() for tensor in tensors]
         no_hooks = None, None, None
-        run(*grid, 1, stream, variant.function, variant.packed_metadata, *no_hooks, *addresses, *integers, *constants)
+        run(
+            *grid,
+            1,
+            stream,
+            variant.function,
+            variant.packed_metadata,
+            *no_hooks,
+            *addresses,
+            *integers,
+            *constants,
+        )
 
-    def compile(self, warps: int, dtypes: Sequence[torch.dtype], constants: tuple[Any, ...], target: Any = None) -> Any:
+    def compile(
+        self, warps: int, dtypes: Sequence[torch.dtype], constants: tuple[Any, ...], target: Any = None
+    ) -> Any:
         """Compile for `target`, or for the current device."""
         names = self.function.arg_names
         integers = len(names) - len(dtypes) - len(constants)
-        types = [_POINTER_TYPES[dtype] for dtype in dtypes] + ["i64"] * integers + ["constexpr"] * len(constants)
+        types = (
+            [_POINTER_TYPES[dtype] for dtype in dtypes] + ["i64"] * integers + ["constexpr"] * len(constants)
+        )
         values = dict(zip(names[len(dtypes) + integers :], constants, strict=True))
         source = ASTSource(self.function, dict(zip(names, types, strict=True)), values)
         return triton.compile(source, target, {**OPTIONS, "num_warps": warps})

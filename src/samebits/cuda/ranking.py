@@ -39,7 +39,9 @@ def rank_images(
         )
     else:
         tensors = table.words, boxes, labels, *_sort(scores, passing)
-        _copy_sorted.launch((blocks(size, COPYING_BLOCK), images), 8, tensors, layout, (wide, labelled, COPYING_BLOCK))
+        _copy_sorted.launch(
+            (blocks(size, COPYING_BLOCK), images), 8, tensors, layout, (wide, labelled, COPYING_BLOCK)
+        )
     return table
 
 
@@ -198,11 +200,15 @@ def _copy_sorted(
     key = tl.load(keys + image * size + ranks, ranks < size, 0)
     inputs = boxes + image * box_pitch, box_step, coordinate_step, labels + image * label_pitch, label_step
     sources = tl.where(_passes(key, first_key, last_key), rows, -1)
-    _copy_entries(_open_image(words, size, WIDE, LABELLED), ranks, ranks < size, inputs, rows, sources, WIDE, LABELLED)
+    _copy_entries(
+        _open_image(words, size, WIDE, LABELLED), ranks, ranks < size, inputs, rows, sources, WIDE, LABELLED
+    )
 
 
 @triton.jit
-def _bucket(labels: tl.tensor, rows: tl.tensor, step: tl.tensor, mask: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
+def _bucket(
+    labels: tl.tensor, rows: tl.tensor, step: tl.tensor, mask: tl.tensor, BITS: tl.constexpr
+) -> tl.tensor:
     """Fibonacci hashing, which spreads consecutive labels evenly. Masked rows are in no bucket."""
     product = read_key(labels, rows, step, mask).to(tl.int64) * 0x61C8_8646_80B5_83EB
     return tl.where(mask, (product >> (64 - BITS)).to(tl.int32) & ((1 << BITS) - 1), 1 << BITS)
@@ -230,7 +236,9 @@ def _split_sorted(
     lanes = tl.arange(0, BLOCK)
     earlier = tl.zeros_like(lanes)
     for start in range(0, size, BLOCK):
-        earlier += (_bucket(labels, lanes + start, label_step, lanes + start < size, BITS) < bucket).to(tl.int32)
+        earlier += (_bucket(labels, lanes + start, label_step, lanes + start < size, BITS) < bucket).to(
+            tl.int32
+        )
     offset = tl.sum(earlier)
 
     segment = locate(words, size, offset, size, WIDE, True)

@@ -16,7 +16,18 @@ import triton
 import triton.language as tl
 
 from samebits.cuda import tile
-from samebits.cuda.box_table import COUNT, HEADER_WORDS, PROGRESS, TICKETS, BoxTable, get, header_of, locate, put, read_header
+from samebits.cuda.box_table import (
+    COUNT,
+    HEADER_WORDS,
+    PROGRESS,
+    TICKETS,
+    BoxTable,
+    get,
+    header_of,
+    locate,
+    put,
+    read_header,
+)
 from samebits.cuda.launch import Kernel, blocks
 
 # A tile has 32 boxes for each warp. Small tiles start sooner, and large ones pass the turn on less often:
@@ -50,7 +61,11 @@ def _bits(value: float, wide: bool) -> int:
 
 @triton.jit
 def _from_bits(bits: tl.tensor, WIDE: tl.constexpr) -> tl.tensor:
-    return bits.to(tl.int64).to(tl.float64, bitcast=True) if WIDE else bits.to(tl.int32).to(tl.float32, bitcast=True)
+    return (
+        bits.to(tl.int64).to(tl.float64, bitcast=True)
+        if WIDE
+        else bits.to(tl.int32).to(tl.float32, bitcast=True)
+    )
 
 
 @triton.jit
@@ -126,4 +141,6 @@ def _suppress_tiles(
         # A tile with nothing to do passes no turn on, but then no later tile waits for one.
         if (_read_progress(header)[1] < limit) & (tl.load(segment[0] + turn * (32 * WARPS)) >= 0):
             thresholds = _from_bits(threshold_bits, WIDE), _from_bits(threshold_bits + 1, WIDE)
-            _take_turn(header, segment, turn, kept_sources + offset, limit.to(tl.int32), thresholds, LABELLED, WARPS)
+            _take_turn(
+                header, segment, turn, kept_sources + offset, limit.to(tl.int32), thresholds, LABELLED, WARPS
+            )

@@ -16,7 +16,11 @@ _intersection_and_union, _suppresses = iou.intersection_and_union, iou.suppresse
 
 @triton.jit
 def axes(WARPS: tl.constexpr) -> tl.tuple:
-    return tl.arange(0, WARPS)[:, None, None], tl.arange(0, WARPS)[None, :, None], tl.arange(0, 32)[None, None, :]
+    return (
+        tl.arange(0, WARPS)[:, None, None],
+        tl.arange(0, WARPS)[None, :, None],
+        tl.arange(0, 32)[None, None, :],
+    )
 
 
 @triton.jit
@@ -56,7 +60,12 @@ def load(segment: tl.tuple, start: tl.tensor, axes: tl.tuple, LABELLED: tl.const
 
 @triton.jit
 def suppressors(
-    segment: tl.tuple, start: tl.tensor, own: tl.tuple, threshold: tl.tensor, axes: tl.tuple, LABELLED: tl.constexpr
+    segment: tl.tuple,
+    start: tl.tensor,
+    own: tl.tuple,
+    threshold: tl.tensor,
+    axes: tl.tuple,
+    LABELLED: tl.constexpr,
 ) -> tl.tensor:
     """Bit b says that the tile's box 32 * warp + b outranks and would suppress box 32 * row + lane."""
     row, warp, lane = axes

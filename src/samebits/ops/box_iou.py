@@ -54,7 +54,7 @@ def _result_shape(shape1: tuple[int, ...], shape2: tuple[int, ...]) -> tuple[int
             batch = np.broadcast_shapes(batch, shape2[:-2])
         except ValueError:
             raise ValueError(
-                f"the leading dimensions of boxes1 and boxes2 must broadcast, got shapes {shape1} and {shape2}"
+                f"the leading dimensions of boxes1 and boxes2 must broadcast, got {shape1} and {shape2}"
             ) from None
     shape = (*batch, shape1[-2], shape2[-2])
     if math.prod(shape) > MAX_PAIRS:

@@ -87,9 +87,8 @@ def _select(
     count = boxes.data.shape[0]
     for operand in operands[1:]:
         if operand.data.shape != (count,):
-            raise ValueError(
-                f"{operand.name} must have shape ({count},), one value per box, got {tuple(operand.data.shape)}"
-            )
+            shape = tuple(operand.data.shape)
+            raise ValueError(f"{operand.name} must have shape ({count},), one value per box, got {shape}")
     if count > MAX_BOXES:
         raise ValueError(f"boxes must have at most {MAX_BOXES:,} rows, got {count:,}")
     wide = boxes.dtype not in NARROW_FLOATS

@@ -75,7 +75,9 @@ def _to_numpy(name: str, value: object) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} must not be a masked array: fill or drop the masked rows first")
     if not isinstance(value, (list, tuple, np.ndarray)):
-        raise TypeError(f"{name} must be a NumPy array, a PyTorch tensor or a list, got {type(value).__name__}")
+        raise TypeError(
+            f"{name} must be a NumPy array, a PyTorch tensor or a list, got {type(value).__name__}"
+        )
     try:
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:

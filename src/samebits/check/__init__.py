@@ -1,0 +1,1 @@
+"""Inputs that expose differences between implementations, and the fingerprints of our results on them."""

@@ -1,0 +1,71 @@
+"""Inputs that are the same on every machine: they come from integer and IEEE arithmetic, with no libm.
+
+Fingerprints and benchmarks depend on every value drawn here. Add methods, and change none.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+
+class Generator:
+    """A SplitMix64 stream, and detection data made from it."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = np.uint64(seed)
+        self._drawn = 0
+
+    def bits(self, *shape: int) -> np.ndarray:
+        count = math.prod(shape)
+        steps = np.arange(self._drawn + 1, self._drawn + count + 1, dtype=np.uint64)
+        self._drawn += count
+        state = self._seed + steps * np.uint64(0x9E37_79B9_7F4A_7C15)
+        state = (state ^ state >> 30) * np.uint64(0xBF58_476D_1CE4_E5B9)
+        state = (state ^ state >> 27) * np.uint64(0x94D0_49BB_1331_11EB)
+        return np.asarray(state ^ state >> 31).reshape(shape)
+
+    def integers(self, stop: int, *shape: int) -> np.ndarray:
+        return (self.bits(*shape) % np.uint64(stop)).astype(np.int64)
+
+    def uniform(self, low: float, high: float, *shape: int) -> np.ndarray:
+        """float64 values that fill the mantissa. Round ones would hide a fused multiply-add."""
+        return low + (high - low) * ((self.bits(*shape) >> 11) / 2**53)
+
+    def scores(self, count: int, dtype: DTypeLike = "f4") -> np.ndarray:
+        """Between -1 and 1, of which about half tie with others."""
+        tied = (self.integers(9, count) - 4) / 4
+        return np.where(self.integers(2, count), tied, self.uniform(-1, 1, count)).astype(dtype)
+
+    def detections(self, count: int, dtype: DTypeLike = "f4", *, per_object: int = 6) -> np.ndarray:
+        """Corners of boxes that cluster around objects of many sizes, equally dense at any count."""
+        objects = count // per_object + 1
+        centres = self.uniform(0, 40 * math.isqrt(objects), objects, 2)
+        sizes = self.uniform(8, 20, objects, 2) * (1 << self.integers(4, objects, 1))
+        chosen = self.integers(objects, count)
+        centre = centres[chosen] + sizes[chosen] * self.uniform(-0.15, 0.15, count, 2)
+        reach = sizes[chosen] * self.uniform(0.4, 0.6, count, 2)
+        return np.hstack([centre - reach, centre + reach]).astype(dtype)
+
+    def threshold_pairs(self, pairs: int, threshold: float, dtype: DTypeLike = "f4") -> np.ndarray:
+        """Boxes 2i and 2i + 1 have an IoU within a few units in the last place of `threshold`.
+
+        No other two overlap. The pairs are stacked downwards, which keeps x near 0, where it is finest.
+        """
+        left, width = self.uniform(0, 0.05, pairs), self.uniform(5, 50, pairs)
+        top = 4 * np.arange(pairs) + self.uniform(0, 1, pairs)
+        wide = np.stack([left, top, left + width, top + self.uniform(1, 2.5, pairs)], 1).astype(dtype)
+        narrow = wide.copy()
+        narrow[:, 2] = left + width * threshold
+        narrow.view(f"i{narrow.itemsize}")[:, 2] += self.integers(3, pairs) - 1
+        return np.stack([wide, narrow], 1).reshape(-1, 4)
+
+    def spoiled(self, values: np.ndarray, one_in: int = 8) -> np.ndarray:
+        """A copy with some floats replaced by NaNs, infinities, zeros and the type's extremes."""
+        limits = np.finfo(values.dtype)
+        edges = np.array(
+            [math.nan, math.inf, 0, limits.max, limits.tiny, limits.smallest_subnormal], values.dtype
+        )
+        edges = np.concatenate([edges, -edges])
+        chosen = edges[self.integers(len(edges), *values.shape)]
+        return np.where(self.integers(one_in, *values.shape), values, chosen)

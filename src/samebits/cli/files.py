@@ -1,0 +1,36 @@
+"""What the commands share in handling files."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+class FileError(Exception):
+    """A file cannot be used. The message names the file and the cause."""
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file beside `path` that takes its place only once it is whole."""
+    target = Path(os.path.realpath(path))  # a link stays a link
+    partial = target.parent / f".samebits-{uuid.uuid4().hex}.partial"
+    try:
+        if target.exists() and not target.is_file():
+            raise FileError(f"cannot write {path}: it is not a regular file")
+        stream = partial.open("xb")
+        try:
+            with stream:
+                if target.exists():
+                    shutil.copymode(target, partial)
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror or error}") from None
