@@ -1,0 +1,1 @@
+"""Times samebits beside its peers. Run `python -m benchmarks --help` in the repository."""

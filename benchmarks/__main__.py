@@ -1,0 +1,62 @@
+"""The benchmark command."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import torch
+import typer
+
+from benchmarks import report
+from benchmarks.cases import cases
+from benchmarks.measure import first_call_seconds, measure
+from benchmarks.peers import absent_peers
+
+
+class Device(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+def main(
+    device: Annotated[
+        Device | None, typer.Option(help="Time only this device. Default: each one present.")
+    ] = None,
+    workloads: Annotated[
+        Path | None,
+        typer.Option(exists=True, file_okay=False, help="A folder of .npz detections. Default: the example."),
+    ] = None,
+    only: Annotated[str, typer.Option(help="Time only the rows whose operator or input has this text.")] = "",
+    output: Annotated[Path, typer.Option(dir_okay=False, help="Where to save the data.")] = Path(
+        "benchmark.json"
+    ),
+) -> None:
+    """Time every operator beside its peers, print a table, and save it as data."""
+    present = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+    if device and device not in present:
+        raise typer.BadParameter("PyTorch finds no GPU here", param_hint="--device")
+    if not output.parent.is_dir():
+        raise typer.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
+    chosen = [case for case in cases(workloads) if only in f"{case.operator} {case.name}"]
+    if not chosen:
+        raise typer.BadParameter(f"no row matches {only!r}", param_hint="--only")
+
+    runs = []
+    for name in [device.value] if device else present:
+        if name == "cpu" and absent_peers():
+            print(f"Not installed, so not timed: {', '.join(absent_peers())}.\n")
+        run = {**report.describe(name), "first_call_seconds": first_call_seconds(name), "rows": []}
+        print(report.heading(run), flush=True)
+        for case in chosen:
+            run["rows"].append(measure(case, name))
+            print(report.line(run["rows"][-1]), flush=True)
+        print()
+        runs.append(run)
+        output.write_text(
+            json.dumps({"format_version": report.FORMAT_VERSION, "runs": runs}, indent=1) + "\n"
+        )
+    print(f"Saved {output}")
+
+
+typer.run(main)

@@ -1,0 +1,92 @@
+"""The implementations to time. Each gets its input ready, in its favourite form, before the clock starts."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+import torchvision
+
+from benchmarks.cases import IOU_THRESHOLD, Case
+
+Call = Callable[[], Any]
+
+
+def tensor_call(library: ModuleType, case: Case, device: str) -> Call:
+    """For samebits and torchvision.ops, which take the same arguments."""
+    function = getattr(library, case.operator)
+    arguments = [torch.from_numpy(array).to(device) for array in case.arrays]
+    options = () if case.operator == "box_iou" else (IOU_THRESHOLD,)
+    return lambda: function(*arguments, *options)
+
+
+def peer_calls(case: Case, device: str) -> dict[str, Call]:
+    calls = {"torchvision": tensor_call(torchvision.ops, case, device)}
+    if case.every_peer and device == "cpu":
+        boxes, scores = case.arrays
+        # Some of these peers drop scores that are not positive. Ranks order the boxes alike.
+        ranks = np.empty(len(scores), np.float32)
+        ranks[np.argsort(-scores, kind="stable")] = np.arange(len(scores), 0, -1)
+        for name, (modules, prepare) in _CPU_NMS.items():
+            if all(map(find_spec, modules)):
+                calls.update({name + kind: call for kind, call in prepare(boxes, ranks).items()})
+    return calls
+
+
+def absent_peers() -> list[str]:
+    return [name for name, (modules, _) in _CPU_NMS.items() if not all(map(find_spec, modules))]
+
+
+def _onnxruntime(boxes: np.ndarray, scores: np.ndarray) -> dict[str, Call]:
+    import onnx.parser
+    import onnxruntime
+
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 11]>
+        nms (float[1, N, 4] boxes, float[1, 1, N] scores, int64[1] limit, float[1] iou) => (int64[K, 3] kept)
+        { kept = NonMaxSuppression(boxes, scores, limit, iou) }
+    """)
+    runtime = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    inputs = {
+        "boxes": boxes[None],
+        "scores": scores[None, None],
+        "limit": np.array([len(scores)]),
+        "iou": np.array([IOU_THRESHOLD], np.float32),
+    }
+    return {"": lambda: runtime.run(None, inputs)[0][:, 2]}
+
+
+def _opencv(boxes: np.ndarray, scores: np.ndarray) -> dict[str, Call]:
+    import cv2
+
+    corner_and_size = boxes.astype(np.float64)
+    corner_and_size[:, 2:] -= corner_and_size[:, :2]
+    return {"": lambda: cv2.dnn.NMSBoxes(corner_and_size, scores, 0.0, IOU_THRESHOLD)}
+
+
+def _powerboxes(boxes: np.ndarray, scores: np.ndarray) -> dict[str, Call]:
+    import powerboxes
+
+    wide_scores = scores.astype(np.float64)
+    return {
+        "": lambda: powerboxes.nms(boxes, wide_scores, IOU_THRESHOLD, 0.0),
+        " rtree": lambda: powerboxes.rtree_nms(boxes, wide_scores, IOU_THRESHOLD, 0.0),
+    }
+
+
+def _lsnms(boxes: np.ndarray, scores: np.ndarray) -> dict[str, Call]:
+    import lsnms
+
+    # It refuses negative coordinates.
+    wide_boxes, wide_scores = boxes.astype(np.float64) - min(boxes.min(), 0), scores.astype(np.float64)
+    return {"": lambda: lsnms.nms(wide_boxes, wide_scores, IOU_THRESHOLD)}
+
+
+_CPU_NMS = {
+    "onnxruntime": (("onnxruntime", "onnx"), _onnxruntime),
+    "OpenCV": (("cv2",), _opencv),
+    "powerboxes": (("powerboxes",), _powerboxes),
+    "lsnms": (("lsnms",), _lsnms),
+}
