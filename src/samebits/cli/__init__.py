@@ -29,8 +29,8 @@ def _reporting_errors() -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-@app.command()
-def demo(
+@app.command("demo")
+def demo_command(
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to save the picture, as PNG.")] = Path(
         "samebits-demo.png"
     ),
@@ -41,8 +41,8 @@ def demo(
             raise typer.Exit(1)
 
 
-@app.command()
-def nms(
+@app.command("nms")
+def nms_command(
     file: Annotated[Path, typer.Argument(help="Detections: .npz, or COCO results as .json.")],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="Where to save the kept ones, in the same format.")

@@ -137,7 +137,7 @@ def build(
     table: np.ndarray,
     slots: np.ndarray,
 ) -> tuple[int, int]:
-    """Copy the live boxes of `ranked[:, start:stop]` into `table`, cell by cell.
+    """Copy the boxes of `ranked[:, start:stop]` into `table`, cell by cell.
 
     `slots[i]` becomes the column that box i went to, or `NOT_INDEXED`. Returns the lowest and the
     highest level in use.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from samebits.cpu import ranking
 from samebits.cpu.jit import kernel, plain
-from samebits.cpu.suppression import suppress
+from samebits.cpu.ranking import group, rank, sortable
+from samebits.cpu.suppression import suppress, suppress_segments
 from samebits.ops.options import KeyRange
 
 
@@ -17,31 +17,22 @@ def nms(
     passing: KeyRange,
     limit: int,
 ) -> np.ndarray:
-    boxes = plain(boxes, np.float64 if wide else np.float32)
-    keys = ranking.sort_keys(scores)
-    label_keys = None if labels is None else ranking.sort_keys(labels)
+    boxes, scores, size = plain(boxes, np.float64 if wide else np.float32), sortable(scores), len(scores)
     # A box's fate depends only on better boxes, so a limit is met from the best few where possible.
     top = 4 * limit + 256
     while True:
-        if 2 * top > len(keys):
-            top = len(keys)
-        ranked = ranking.rank(keys, passing, top)
-        kept = _survivors(boxes, ranked, label_keys, threshold, limit)
-        if len(kept) == limit or len(ranked) < top or top == len(keys):
-            return kept
+        if 2 * top > size:
+            top = size
+        ranked = rank(scores, passing, top)
+        if labels is None:
+            count = suppress(boxes, ranked, threshold, limit)
+        else:
+            members, bounds = group(labels, ranked)
+            counts = suppress_segments(boxes, members, bounds, threshold, limit)
+            count = min(limit, _merge(members, bounds, counts, np.zeros(size, np.uint8), ranked))
+        if top == size or count == limit or len(ranked) < top:
+            return ranked[:count].copy()
         top *= 6
-
-
-def _survivors(
-    boxes: np.ndarray, ranked: np.ndarray, label_keys: np.ndarray | None, threshold: float, limit: int
-) -> np.ndarray:
-    if label_keys is None:
-        kept, counts = suppress(boxes, ranked, np.array((0, len(ranked))), threshold, limit)
-        return kept[: counts[0]].copy()
-    members, bounds = ranking.group(ranked, label_keys)
-    kept, counts = suppress(boxes, members, bounds, threshold, limit)
-    total = _merge(kept, bounds, counts, np.zeros(len(boxes), np.uint8), ranked)
-    return ranked[: min(total, limit)].copy()
 
 
 @kernel

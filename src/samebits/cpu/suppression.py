@@ -5,84 +5,119 @@ import numpy as np
 from samebits.cpu import grid, threads
 from samebits.cpu.box_table import AREA, SUPPRESSED, end_table, get_box, new_table, put_box, suppress_run
 from samebits.cpu.formulas import iou
-from samebits.cpu.jit import kernel
+from samebits.cpu.jit import inlined, kernel
 
-# A kept box either scans all later boxes or searches a grid, which costs about 60 scans to build. So the
-# first few always scan, which may leave nothing to index, and so does every box near the end.
+# A kept box either scans all later boxes or searches a grid. The first few scan, which often leaves little
+# to index. On a 2.6 GHz Xeon the grid loses at 300 boxes (19 µs against 12) and breaks even at 600.
 SCANS_BEFORE_GRID = 8
-MOST_BOXES_WITHOUT_GRID = 400
+MOST_BOXES_WITHOUT_GRID = 500
 BOXES_PER_THREAD = 4000
 
 _from_xyxy = iou.from_xyxy
 
 
-def suppress(
-    boxes: np.ndarray, members: np.ndarray, bounds: np.ndarray, threshold: float, limit: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Keep up to `limit` boxes of each segment.
+def suppress(boxes: np.ndarray, members: np.ndarray, threshold: float, limit: int) -> int:
+    """Move up to `limit` kept rows to the front of `members`, the rows in rank order. Returns how many."""
+    return _suppress_segment(boxes, members, threshold, limit, SCANS_BEFORE_GRID, MOST_BOXES_WITHOUT_GRID)
 
-    Segment s is `members[bounds[s] : bounds[s + 1]]`: rows of `boxes`, best first. Returns `kept` and
-    `counts`; the segment's kept rows are `kept[bounds[s] : bounds[s] + counts[s]]`.
-    """
-    kept = np.empty(len(members), np.int64)
+
+def suppress_segments(
+    boxes: np.ndarray, members: np.ndarray, bounds: np.ndarray, threshold: float, limit: int
+) -> np.ndarray:
+    """`suppress` for each `members[bounds[s] : bounds[s + 1]]`, across threads. Returns the counts."""
     counts = np.zeros(len(bounds) - 1, np.int64)
     tuning = SCANS_BEFORE_GRID, MOST_BOXES_WITHOUT_GRID
-    if len(counts) == 1:
-        _suppress_segments(boxes, members, bounds, threshold, limit, *tuning, kept, counts)
-        return kept, counts
-
-    def work(start: int, stop: int) -> None:
-        first, last = bounds.searchsorted((start, stop))  # the segments that begin in this range
-        part = bounds[first : last + 1]
-        _suppress_segments(boxes, members, part, threshold, limit, *tuning, kept, counts[first:last])
-
-    threads.share(work, len(members), BOXES_PER_THREAD)
-    return kept, counts
+    threads.share(
+        lambda start, stop: _suppress_between(
+            boxes, members, bounds, start, stop, threshold, limit, tuning, counts
+        ),
+        len(members),
+        BOXES_PER_THREAD,
+    )
+    return counts
 
 
 @kernel
-def _suppress_segments(
+def _suppress_between(
     boxes: np.ndarray,
     members: np.ndarray,
     bounds: np.ndarray,
+    start: int,
+    stop: int,
+    threshold: float,
+    limit: int,
+    tuning: tuple[int, int],
+    counts: np.ndarray,
+) -> None:
+    """Take the segments that begin in `members[start:stop]`."""
+    for segment in range(len(counts)):
+        if start <= bounds[segment] < stop:
+            rows = members[bounds[segment] : bounds[segment + 1]]
+            counts[segment] = _suppress_segment(boxes, rows, threshold, limit, tuning[0], tuning[1])
+
+
+@kernel
+def _suppress_segment(
+    boxes: np.ndarray,
+    members: np.ndarray,
     threshold: float,
     limit: int,
     scans_before_grid: int,
     most_without_grid: int,
-    kept: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    capacity = 0
-    for segment in range(len(counts)):
-        capacity = max(capacity, bounds[segment + 1] - bounds[segment])
-    ranked, gridded = new_table(capacity, boxes), new_table(capacity, boxes)
-    index = grid.new_grid(capacity)
-    slots = np.empty(capacity, np.int32)
+) -> int:
+    size = len(members)
+    ranked = new_table(size, boxes)
+    for rank in range(size):
+        row = np.uint64(members[rank])
+        put_box(ranked, rank, _from_xyxy(boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]))
+    end_table(ranked, size)
 
-    for segment in range(len(counts)):
-        start = bounds[segment]
-        size = bounds[segment + 1] - start
-        for rank in range(size):
-            row = members[start + rank]
-            put_box(ranked, rank, _from_xyxy(boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]))
-        end_table(ranked, size)
+    # The front of `members` takes the kept rows. From `start` on, it lines up with the columns of `ranked`.
+    start, count = _scan(ranked, members, 0, size, 0, min(limit, scans_before_grid), threshold)
+    if count == limit:
+        return count
+    size = _drop_suppressed(ranked, members, start, size)
+    if size - start <= most_without_grid:
+        return _scan(ranked, members, start, size, count, limit, threshold)[1]
 
-        count, has_grid, used = 0, False, (0, 0)
-        for rank in range(size):
-            if count == limit:
-                break
-            if ranked[AREA, rank] == SUPPRESSED:
+    gridded, index, slots = new_table(size, boxes), grid.new_grid(size), np.empty(size, np.int32)
+    used = grid.build(index, ranked, start, size, threshold, gridded, slots)
+    for rank in range(start, size):
+        slot = slots[rank]
+        if slot != grid.NOT_INDEXED:
+            if gridded[AREA, slot] == SUPPRESSED:
                 continue
-            if not has_grid and count >= scans_before_grid and size - rank > most_without_grid:
-                used = grid.build(index, ranked, rank, size, threshold, gridded, slots)
-                has_grid = True
-            if not has_grid:
-                suppress_run(ranked, rank + 1, size, get_box(ranked, rank), threshold)
-            elif slots[rank] != grid.NOT_INDEXED:
-                if gridded[AREA, slots[rank]] == SUPPRESSED:
-                    continue
-                # This also marks the box itself, whose fate is settled and never read again.
-                grid.suppress_near(index, used, gridded, get_box(ranked, rank), threshold)
-            kept[start + count] = members[start + rank]
+            # This also marks the box itself, whose fate is settled and never read again.
+            grid.suppress_near(index, used, gridded, get_box(gridded, slot), threshold)
+        members[count] = members[rank]
+        count += 1
+        if count == limit:
+            break
+    return count
+
+
+@inlined
+def _scan(
+    ranked: np.ndarray, members: np.ndarray, start: int, stop: int, count: int, limit: int, threshold: float
+) -> tuple[int, int]:
+    """Keep boxes up to `limit`, testing each against all later ones. Returns the new start and count."""
+    while start < stop and count < limit:
+        if ranked[AREA, start] != SUPPRESSED:
+            suppress_run(ranked, start + 1, stop, get_box(ranked, start), threshold)
+            members[count] = members[start]
             count += 1
-        counts[segment] = count
+        start += 1
+    return start, count
+
+
+@inlined
+def _drop_suppressed(ranked: np.ndarray, members: np.ndarray, start: int, stop: int) -> int:
+    """Returns where the boxes now stop."""
+    end = np.uint64(start)  # unsigned indices spare Numba's test for negative ones
+    for rank in range(end, np.uint64(stop)):
+        box = get_box(ranked, rank)
+        put_box(ranked, end, box)  # type: ignore[arg-type]
+        members[end] = members[rank]
+        end += np.uint64(box[AREA] != SUPPRESSED)
+    end_table(ranked, np.int64(end))  # type: ignore[arg-type]
+    return np.int64(end)  # type: ignore[return-value]

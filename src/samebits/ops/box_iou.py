@@ -38,8 +38,9 @@ def box_iou(boxes1: Array, boxes2: Array, fmt: str = "xyxy") -> Array:
     shape = _result_shape(tuple(first.data.shape), tuple(second.data.shape))
     wide = first.dtype not in NARROW_FLOATS or second.dtype not in NARROW_FLOATS
     wide_result = "float64" in (first.dtype, second.dtype)
-    backend = backend_for(first, second)
-    result = deliver(backend.box_iou(first.data, second.data, fmt, shape, wide, wide_result), first, second)
+    operands = first, second
+    backend = backend_for(operands)
+    result = deliver(backend.box_iou(first.data, second.data, fmt, shape, wide, wide_result), operands)
     if getattr(boxes1, "requires_grad", False) or getattr(boxes2, "requires_grad", False):
         from samebits.ops.autograd import RefuseGradient
 

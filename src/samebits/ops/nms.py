@@ -83,7 +83,7 @@ def batched_nms(
 def _select(
     operands: tuple[Operand, ...], iou_threshold: float, score_threshold: float | None, max_output: int | None
 ) -> Array:
-    boxes, scores = operands[:2]
+    boxes, scores = operands[0], operands[1]
     count = boxes.data.shape[0]
     for operand in operands[1:]:
         if operand.data.shape != (count,):
@@ -96,5 +96,5 @@ def _select(
     passing = passing_keys("score_threshold", score_threshold, scores.dtype)
     limit = count if max_output is None else min(count, whole_number("max_output", max_output))
     labels = operands[2].data if len(operands) > 2 else None
-    kept = backend_for(*operands).nms(boxes.data, scores.data, labels, wide, threshold, passing, limit)
-    return deliver(kept, *operands)
+    kept = backend_for(operands).nms(boxes.data, scores.data, labels, wide, threshold, passing, limit)
+    return deliver(kept, operands)

@@ -3,8 +3,9 @@
 import functools
 import importlib
 import sys
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,7 +17,8 @@ FLOATS = NARROW_FLOATS | {"float64"}
 NUMBERS = FLOATS | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 
-class Operand(NamedTuple):
+@dataclass(slots=True)  # twice as quick to make as a named tuple, which a small call notices
+class Operand:
     name: str
     data: Any  # a NumPy array on the CPU, a tensor on a GPU
     dtype: str
@@ -26,20 +28,12 @@ class Operand(NamedTuple):
 
 def receive(name: str, value: Array, dtypes: frozenset[str] = NUMBERS) -> Operand:
     """Check the argument called `name`, without copying its data where that can be avoided."""
-    torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
-    if torch is not None and isinstance(value, torch.Tensor):
-        dtype = _check_dtype(name, value.dtype, dtypes)
-        if value.layout is not torch.strided or value.is_nested:
-            raise TypeError(f"{name} must be a dense tensor, got a sparse or nested one")
-        if value.is_cuda:
-            return Operand(name, value.resolve_neg() if value.is_neg() else value, dtype, value.device, True)
-        if not value.is_cpu:
-            raise ValueError(f"{name} must be on the CPU or a CUDA device, got {value.device}")
-        host = value.float() if dtype == "bfloat16" else value  # NumPy has no bfloat16
-        return Operand(name, host.numpy(force=True), dtype, None, True)
     if type(value) is not np.ndarray:
+        torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
+        if torch is not None and isinstance(value, torch.Tensor):
+            return _receive_tensor(torch, name, value, dtypes)
         value = _to_numpy(name, value)
-    return Operand(name, value, _check_dtype(name, value.dtype, dtypes), None, False)
+    return Operand(name, value, _checked_dtype(name, value.dtype, dtypes), None, False)
 
 
 def receive_boxes(name: str, value: Array, *, batched: bool = False) -> Operand:
@@ -48,12 +42,14 @@ def receive_boxes(name: str, value: Array, *, batched: bool = False) -> Operand:
     if (len(shape) == 2 or (batched and len(shape) > 2)) and shape[-1] == 4:
         return boxes
     if shape == (0,):  # what a list of no boxes turns into
-        return boxes._replace(data=boxes.data.reshape(0, 4))
+        boxes.data = boxes.data.reshape(0, 4)
+        return boxes
     raise ValueError(f"{name} must have shape ({'..., ' if batched else ''}N, 4), got {tuple(shape)}")
 
 
-def backend_for(first: Operand, *others: Operand) -> ModuleType:
-    for other in others:
+def backend_for(operands: tuple[Operand, ...]) -> ModuleType:
+    first = operands[0]
+    for other in operands:
         if other.gpu != first.gpu:
             raise ValueError(
                 f"{first.name} and {other.name} must be on the same device, "
@@ -62,13 +58,27 @@ def backend_for(first: Operand, *others: Operand) -> ModuleType:
     return _cpu_backend() if first.gpu is None else _cuda_backend()
 
 
-def deliver(result: Any, *operands: Operand) -> Array:
+def deliver(result: Any, operands: tuple[Operand, ...]) -> Array:
     """Return `result` as a tensor if any operand came as one."""
-    if type(result) is np.ndarray:
-        for operand in operands:
-            if operand.is_tensor:
-                return sys.modules["torch"].from_numpy(result)
+    for operand in operands:
+        if operand.is_tensor and operand.gpu is None:
+            return sys.modules["torch"].from_numpy(result)
     return result
+
+
+def _receive_tensor(torch: ModuleType, name: str, tensor: Any, dtypes: frozenset[str]) -> Operand:
+    dtype = _checked_dtype(name, tensor.dtype, dtypes)
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, got a sparse or nested one")
+    if tensor.is_neg():  # a view whose memory holds the negated values
+        tensor = tensor.resolve_neg()
+    if tensor.is_cuda:
+        return Operand(name, tensor, dtype, tensor.device, True)
+    if not tensor.is_cpu:
+        raise ValueError(f"{name} must be on the CPU or a CUDA device, got {tensor.device}")
+    if dtype == "bfloat16":  # NumPy has none
+        tensor = tensor.float()
+    return Operand(name, (tensor.detach() if tensor.requires_grad else tensor).numpy(), dtype, None, True)
 
 
 def _to_numpy(name: str, value: object) -> np.ndarray:
@@ -84,16 +94,12 @@ def _to_numpy(name: str, value: object) -> np.ndarray:
         raise ValueError(f"{name} must be a rectangular list of numbers: {error}") from None
 
 
-def _check_dtype(name: str, dtype: object, allowed: frozenset[str]) -> str:
-    dtype_name = _dtype_name(dtype)
+@functools.lru_cache(maxsize=256)  # NumPy takes over a microsecond to spell a name
+def _checked_dtype(name: str, dtype: object, allowed: frozenset[str]) -> str:
+    dtype_name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
     if dtype_name not in allowed:
         raise TypeError(f"{name} must hold float16, bfloat16, float32, float64 or integers, got {dtype_name}")
     return dtype_name
-
-
-@functools.lru_cache(maxsize=64)  # NumPy takes over a microsecond to spell a name
-def _dtype_name(dtype: object) -> str:
-    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
 @functools.cache

@@ -56,13 +56,7 @@ def overlap_threshold(name: str, value: Any, wide: bool) -> float:
 
     No number of that type lies between the two, so `iou > threshold` has the same answer for both.
     """
-    threshold = real_number(name, value)
-    if threshold < 0:
-        raise ValueError(f"{name} must be 0 or more, got {threshold}")
-    if threshold >= 1:
-        return 1.0  # no IoU is greater
-    threshold = abs(float(threshold))  # -0 becomes +0
-    return threshold if wide else _round_down_to_float32(threshold)
+    return _rounded_down(name, real_number(name, value), wide)
 
 
 def passing_keys(name: str, value: Any, score_dtype: str) -> KeyRange:
@@ -71,9 +65,15 @@ def passing_keys(name: str, value: Any, score_dtype: str) -> KeyRange:
 
 
 @functools.lru_cache(maxsize=256)
-def _round_down_to_float32(value: float) -> float:
-    nearest = np.float32(value)
-    return float(np.nextafter(nearest, np.float32(0)) if float(nearest) > value else nearest)
+def _rounded_down(name: str, threshold: float, wide: bool) -> float:
+    if threshold < 0:
+        raise ValueError(f"{name} must be 0 or more, got {threshold}")
+    threshold = abs(float(min(threshold, 1)))  # no IoU is greater than 1, and -0 becomes +0
+    if wide:
+        return threshold
+    with np.errstate(under="ignore"):
+        nearest = np.float32(threshold)
+        return float(np.nextafter(nearest, np.float32(0)) if float(nearest) > threshold else nearest)
 
 
 @functools.lru_cache(maxsize=256)
