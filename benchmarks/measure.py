@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-import samebits
 from benchmarks.cases import Case
-from benchmarks.peers import Call, peer_calls, tensor_call
+from benchmarks.peers import Call, our_calls, peer_calls
 
-_SECONDS_PER_TIMING = 0.5
-_MOST_CALLS = 500
-_SECONDS_TOO_SLOW_TO_REPEAT = 2.0
+_TURNS = 10
+_SECONDS_PER_TURN = 0.03
+_SECONDS_TOO_SLOW_TO_REPEAT = 1.5
 
 _FIRST_CALL = """
 import time
@@ -33,16 +32,11 @@ _PREPARE = {
 
 
 def measure(case: Case, device: str) -> dict[str, Any]:
-    ours = tensor_call(samebits, case, device)
-    expected = _as_numpy(tensor_call(samebits, case, "cpu")())
-    if _as_numpy(ours()).tobytes() != expected.tobytes():
-        raise SystemExit(
-            f"{case.operator} on {case.name}: samebits gives other bytes on {device} than on the CPU"
-        )
-    timings = {
-        name: _time(call, device, expected)
-        for name, call in {"samebits": ours, **peer_calls(case, device)}.items()
-    }
+    expected = our_calls(case, "cpu")["samebits"]()
+    ours = our_calls(case, device)
+    if any(_as_numpy(call()).tobytes() != expected.tobytes() for call in ours.values()):
+        raise SystemExit(f"{case.operator} on {case.name}: samebits gives other bytes on {device} tensors")
+    timings = _time_in_turns({**ours, **peer_calls(case, device)}, device, expected)
     # torchvision's batched_nms rounds boxes or reorders ties, so only its other CPU results bind us.
     if device == "cpu" and case.operator != "batched_nms" and timings["torchvision"]["differences"]:
         raise SystemExit(f"{case.operator} on {case.name}: samebits and torchvision disagree on the CPU")
@@ -64,34 +58,42 @@ def first_call_seconds(device: str) -> dict[str, float]:
         return {state: float(subprocess.check_output(command, env=environment)) for state in ("cold", "warm")}
 
 
-def _time(call: Call, device: str, expected: np.ndarray) -> dict[str, Any]:
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        held = torch.cuda.memory_allocated()
+def _time_in_turns(calls: dict[str, Call], device: str, expected: np.ndarray) -> dict[str, dict[str, Any]]:
+    """Taking turns shares out the moments when the machine is slow."""
+    on_gpu = device == "cuda"
+    timings, first_seconds = {}, {}
+    for name, call in calls.items():
+        if on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+        held = torch.cuda.memory_allocated() if on_gpu else 0
+        result, first_seconds[name] = _run(call, on_gpu)
+        timings[name] = {
+            "peak_bytes": torch.cuda.max_memory_allocated() - held if on_gpu else None,
+            "differences": _differences(_as_numpy(result), expected),
+        }
+        del result
+
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(_TURNS):
+        for name, call in calls.items():
+            if first_seconds[name] < _SECONDS_TOO_SLOW_TO_REPEAT:
+                deadline = time.perf_counter() + _SECONDS_PER_TURN
+                while time.perf_counter() < deadline:
+                    times[name].append(_run(call, on_gpu)[1])
+
+    for name, timing in timings.items():
+        seconds = times[name] or [first_seconds[name]]
+        low, median, high = (np.quantile(seconds, (0.25, 0.5, 0.75)) * 1e6).round(1).tolist()
+        timing.update(median_us=median, quartiles_us=[low, high], calls=len(seconds))
+    return timings
+
+
+def _run(call: Call, on_gpu: bool) -> tuple[Any, float]:
     start = time.perf_counter()
     result = call()
-    wait()
-    times = [time.perf_counter() - start]
-    peak = torch.cuda.max_memory_allocated() - held if device == "cuda" else None
-    differences = _differences(_as_numpy(result), expected)
-    del result
-
-    if times[0] < _SECONDS_TOO_SLOW_TO_REPEAT:
-        times, deadline = [], time.perf_counter() + _SECONDS_PER_TIMING
-        while len(times) < 3 or (len(times) < _MOST_CALLS and time.perf_counter() < deadline):
-            start = time.perf_counter()
-            call()
-            wait()
-            times.append(time.perf_counter() - start)
-    low, median, high = (round(float(seconds) * 1e6, 1) for seconds in np.quantile(times, (0.25, 0.5, 0.75)))
-    return {
-        "median_us": median,
-        "quartiles_us": [low, high],
-        "calls": len(times),
-        "peak_bytes": peak,
-        "differences": differences,
-    }
+    if on_gpu:
+        torch.cuda.synchronize()
+    return result, time.perf_counter() - start
 
 
 def _as_numpy(result: Any) -> np.ndarray:

@@ -1,5 +1,6 @@
-"""The implementations to time. Each gets its input ready, in its favourite form, before the clock starts."""
+"""The implementations to time. Each gets its input in its own form before the clock starts."""
 
+import functools
 from collections.abc import Callable
 from importlib.util import find_spec
 from types import ModuleType
@@ -9,21 +10,20 @@ import numpy as np
 import torch
 import torchvision
 
+import samebits
 from benchmarks.cases import IOU_THRESHOLD, Case
 
 Call = Callable[[], Any]
 
 
-def tensor_call(library: ModuleType, case: Case, device: str) -> Call:
-    """For samebits and torchvision.ops, which take the same arguments."""
-    function = getattr(library, case.operator)
-    arguments = [torch.from_numpy(array).to(device) for array in case.arrays]
-    options = () if case.operator == "box_iou" else (IOU_THRESHOLD,)
-    return lambda: function(*arguments, *options)
+def our_calls(case: Case, device: str) -> dict[str, Call]:
+    if device == "cpu":  # the fastest CPU peers take NumPy arrays too
+        return {"samebits": _call(samebits, case, None), "samebits on tensors": _call(samebits, case, device)}
+    return {"samebits": _call(samebits, case, device)}
 
 
 def peer_calls(case: Case, device: str) -> dict[str, Call]:
-    calls = {"torchvision": tensor_call(torchvision.ops, case, device)}
+    calls = {"torchvision": _call(torchvision.ops, case, device)}
     if case.every_peer and device == "cpu":
         boxes, scores = case.arrays
         # Some of these peers drop scores that are not positive. Ranks order the boxes alike.
@@ -37,6 +37,13 @@ def peer_calls(case: Case, device: str) -> dict[str, Call]:
 
 def absent_peers() -> list[str]:
     return [name for name, (modules, _) in _CPU_NMS.items() if not all(map(find_spec, modules))]
+
+
+def _call(library: ModuleType, case: Case, device: str | None) -> Call:
+    """For samebits and torchvision.ops, which take the same arguments. Without a device, on NumPy arrays."""
+    arrays = [torch.from_numpy(array).to(device) if device else array for array in case.arrays]
+    options = () if case.operator == "box_iou" else (IOU_THRESHOLD,)
+    return functools.partial(getattr(library, case.operator), *arrays, *options)
 
 
 def _onnxruntime(boxes: np.ndarray, scores: np.ndarray) -> dict[str, Call]:

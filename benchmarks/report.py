@@ -33,29 +33,37 @@ def describe(device: str) -> dict[str, Any]:
 
 def heading(run: dict[str, Any]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
-    extra = "Peak MB, ours / peer" if run["device"] == "cuda" else "Fastest peer"
+    middle = (
+        "torchvision | Peak MB, ours / theirs"
+        if run["device"] == "cuda"
+        else "On tensors | torchvision | Fastest peer"
+    )
     first_call = run["first_call_seconds"]
     return (
         f"**{run['hardware']}**; {run['date']}; {versions}.\n\n"
         f"First `nms` in a new process: {first_call['cold']:.1f} s with an empty compile cache, "
         f"{first_call['warm']:.2f} s with a warm one.\n\n"
-        f"| Operator | Input | Boxes | samebits | torchvision | {extra} | Speed-up | Required | Aim |\n"
-        "|---|---|--:|--:|--:|--:|--:|--:|--:|"
+        f"| Operator | Input | Boxes | samebits | {middle} | Speed-up | Required | Aim |\n"
+        f"|---|---|{'--:|' * (middle.count('|') + 6)}"
     )
 
 
 def line(row: dict[str, Any]) -> str:
     peers = dict(row["timings"])
     ours, torchvision = peers.pop("samebits"), peers["torchvision"]
+    on_tensors = peers.pop("samebits on tensors", None)
     name, fastest = min(peers.items(), key=lambda peer: peer[1]["median_us"])
     speed_up = fastest["median_us"] / ours["median_us"]
-    if ours["peak_bytes"] is None:
-        extra = f"{_time(fastest)} {name}" if len(peers) > 1 else ""
+    if on_tensors:
+        middle = [_time(on_tensors), _time(torchvision), f"{name} {_time(fastest)}" if len(peers) > 1 else ""]
     else:
-        extra = f"{ours['peak_bytes'] / 1e6:,.2f} / {torchvision['peak_bytes'] / 1e6:,.2f}"
+        middle = [
+            _time(torchvision),
+            f"{ours['peak_bytes'] / 1e6:,.2f} / {torchvision['peak_bytes'] / 1e6:,.2f}",
+        ]
     goals = [f"{goal:g}x{'' if speed_up >= goal else ' missed'}" for goal in row["goals"] or ()] or ["", ""]
     sizes = " x ".join(f"{size:,}" for size in row["sizes"])
-    cells = f"`{row['operator']}`", row["input"], sizes, _time(ours), _time(torchvision), extra
+    cells = f"`{row['operator']}`", row["input"], sizes, _time(ours), *middle
     return f"| {' | '.join([*cells, f'**{speed_up:,.1f}x**', *goals])} |"
 
 

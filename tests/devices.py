@@ -1,0 +1,73 @@
+"""Runs the public functions on either back end, with NumPy arrays in and out."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import samebits
+
+
+class InterpretedTensor(torch.Tensor):
+    """A CPU tensor that samebits takes for a CUDA one, and so hands to the Triton kernels."""
+
+    is_cuda = True
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+
+class Device:
+    def __init__(self, kind):
+        self.kind = kind
+        self.is_real = kind != "interpreter"
+
+    def put(self, value):
+        if self.kind == "cpu":
+            return value
+        tensor = value if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
+        return tensor.cuda() if self.is_real else tensor.as_subclass(InterpretedTensor)
+
+    def call(self, operator, *arguments, **options):
+        moved = [self.put(a) if isinstance(a, (np.ndarray, torch.Tensor)) else a for a in arguments]
+        with np.errstate(all="raise" if self.is_real else "ignore"):  # the interpreter computes with NumPy
+            result = getattr(samebits, operator)(*moved, **options)
+        return result.detach().cpu().numpy() if isinstance(result, torch.Tensor) else result
+
+    def nms(self, *arguments, **options):
+        return self.call("nms", *arguments, **options)
+
+    def batched_nms(self, *arguments, **options):
+        return self.call("batched_nms", *arguments, **options)
+
+    def box_iou(self, *arguments, **options):
+        return self.call("box_iou", *arguments, **options)
+
+
+CPU = Device("cpu")
+GPU = Device("cuda" if torch.cuda.is_available() else "interpreter")
+
+needs_gpu = pytest.mark.skipif(not GPU.is_real, reason="needs a GPU")
+
+
+def assert_same_bytes(actual, expected):
+    np.testing.assert_array_equal(actual, expected, strict=True)
+    assert actual.tobytes() == expected.tobytes()
+
+
+def run_python(*arguments, **variables):
+    """What a new process prints. It sees this checkout, and no Triton interpreter."""
+    root = Path(__file__).parents[1]
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(map(str, [Path(samebits.__file__).parents[1], root])),
+    }
+    environment.pop("TRITON_INTERPRET", None)
+    environment.update({name: str(value) for name, value in variables.items()})
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

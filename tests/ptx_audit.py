@@ -1,0 +1,72 @@
+"""Compiles every Triton kernel for an H100, with no GPU, and prints the instructions that could change bits.
+
+It runs as a process of its own, since kernels loaded for the interpreter cannot be compiled.
+"""
+
+import gc
+import json
+import re
+import sys
+
+import torch
+from triton.backends.compiler import GPUTarget
+
+from samebits import cuda
+from samebits.cuda import launch, ranking, suppression
+from samebits.ops.options import EVERY_KEY
+
+FLOAT = r"\.b?f(16|32|64)"
+FORBIDDEN = {
+    "fused": rf"^(fma|mad)\b.*{FLOAT}",
+    "fusable": rf"^(add|sub|mul)\b(?!.*\.rn\b).*{FLOAT}",  # without .rn, the assembler may still fuse these
+    "approximate": r"\.(approx|full)\b",
+    "flushing": r"\.ftz\b",
+    "float atomic": rf"^(atom|red)\b.*{FLOAT}",
+}
+
+
+def violations(ptx):
+    instructions = set(re.findall(r"\b[a-z][a-z0-9]*(?:\.[\w:]+)+", re.sub(r"//.*|\.file.*", "", ptx)))
+    return {rule for rule, pattern in FORBIDDEN.items() for text in instructions if re.search(pattern, text)}
+
+
+def launch_everything(types):
+    """Each kernel, on each side of each choice between code paths."""
+    for box_type, score_type in types:
+        wide = box_type not in (torch.float16, torch.bfloat16, torch.float32)
+        for size in (300, 30_000):
+            boxes, scores = torch.zeros(size, 4, dtype=box_type), torch.zeros(size, dtype=score_type)
+            labels = None if (size == 300) == wide else torch.zeros(size, dtype=torch.int64)
+            suppression.suppress(ranking.rank_images(boxes, scores, labels, wide, EVERY_KEY), 0.5, size)
+        ranking.rank_labels(boxes, scores, scores, wide, EVERY_KEY)
+        for fmt, width in (("xyxy", 600), ("xywh", 200), ("cxcywh", 20), ("xyxy", 2)):
+            cuda.box_iou(boxes[:9], boxes[:width], fmt, (9, width), wide, box_type == torch.float64)
+
+
+def main(fusion):
+    kernels = [item for item in gc.get_objects() if type(item) is launch.Kernel]
+    found = {kernel.function.__name__: None for kernel in kernels}  # None stays for one never compiled
+
+    def compile_instead(kernel, grid, warps, tensors, integers, constants):
+        variant = kernel.compile(
+            warps, [tensor.dtype for tensor in tensors], constants, GPUTarget("cuda", 90, 32)
+        )
+        name = kernel.function.__name__
+        found[name] = sorted(violations(variant.asm["ptx"]).union(found[name] or ()))
+
+    launch.Kernel.launch = compile_instead
+    types = [(torch.float32, torch.float32)]
+    if fusion:
+        launch.OPTIONS["enable_fp_fusion"] = True
+    else:
+        types += [
+            (torch.float64, torch.float64),
+            (torch.float16, torch.bfloat16),
+            (torch.int64, torch.uint64),
+        ]
+    launch_everything(types)
+    print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(fusion="--fusion" in sys.argv)

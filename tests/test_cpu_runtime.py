@@ -1,0 +1,129 @@
+"""The CPU back end beside threads, forks, other libraries' float modes, and its own compile cache."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import samebits
+from samebits import reference
+from samebits.check.inputs import Generator
+from samebits.cpu import threads
+from tests.devices import assert_same_bytes, run_python
+
+THREADED_WORK = """
+import samebits
+from samebits.check.inputs import Generator
+from samebits.cpu import threads
+threads.thread_count = lambda: 3
+draw = Generator(1)
+arrays = draw.detections(30_000), draw.scores(30_000), draw.integers(50, 30_000)
+expected = samebits.batched_nms(*arrays, 0.5).tobytes()
+def agrees():
+    return samebits.batched_nms(*arrays, 0.5).tobytes() == expected
+"""
+
+CACHED_CALL = """
+import samebits, sys
+result = samebits.box_iou([[0, 0, 4, 4]], [[0, 0, 4, 1]])
+hits = sys.modules["samebits.cpu.box_iou"]._fill_rows.stats.cache_hits
+print(result.item(), "loaded" if hits else "compiled")
+"""
+
+
+def test_concurrent_callers(fast_device):
+    def work(seed):
+        draw = Generator(seed)
+        size = (300, 7000, 30_000)[seed % 3]
+        arrays = draw.detections(size), draw.scores(size), draw.integers(50, size)
+        return fast_device.batched_nms(*arrays, 0.5).tobytes(), fast_device.box_iou(
+            arrays[0][:40], arrays[0]
+        ).tobytes()
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(work, range(18))) == list(map(work, range(18)))
+
+
+def test_a_forked_child_gets_threads_of_its_own():
+    program = """
+import os, threading
+if (child := os.fork()) == 0:
+    os._exit(0 if agrees() and threading.active_count() > 1 else 1)
+print(os.waitpid(child, 0)[1], agrees())
+"""
+    assert run_python("-c", THREADED_WORK + program) == "0 True"
+
+
+def test_a_call_while_the_interpreter_exits():
+    assert (
+        run_python("-c", THREADED_WORK + "import atexit; atexit.register(lambda: print(agrees()))") == "True"
+    )
+
+
+def test_an_error_in_shared_work_reaches_the_caller(monkeypatch):
+    def work(start, stop):
+        if stop == 100:
+            raise MemoryError
+
+    monkeypatch.setattr(threads, "thread_count", lambda: 4)
+    with pytest.raises(MemoryError):
+        threads.share(work, 100, 1)
+
+
+def test_flush_to_zero_changes_nothing_and_is_left_on(monkeypatch):
+    draw = Generator(2)
+    boxes, scores = draw.detections(1200) * np.float32(1e-22), draw.scores(1200) * np.float32(1e-40)
+    expected = reference.nms(boxes, scores, 0.5, score_threshold=1e-42), reference.box_iou(boxes, boxes)
+    monkeypatch.setattr(threads, "thread_count", lambda: 3)
+    threads._new_pool()  # its threads will start while the mode is on
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this CPU has no flush mode")
+    try:
+        actual = samebits.nms(boxes, scores, 0.5, score_threshold=1e-42), samebits.box_iou(boxes, boxes)
+        flushed = reference.box_iou(boxes, boxes)
+    finally:
+        torch.set_flush_denormal(False)
+    assert flushed.tobytes() != expected[1].tobytes()
+    assert_same_bytes(actual[0], expected[0])
+    assert_same_bytes(actual[1], expected[1])
+
+
+def test_a_cpu_without_wide_registers():
+    program = """
+import samebits
+from samebits.check.fingerprints import CASES, digest, shipped
+cases = [case for case in CASES if case.name.endswith(("float16", "float32/20000"))]
+results = [getattr(samebits, case.operator)(*case.arrays(), **case.options) for case in cases]
+print(sum(digest(result) == shipped()[case.name] for case, result in zip(cases, results)), len(cases))
+"""
+    assert run_python("-c", program, NUMBA_CPU_NAME="generic") == "7 7"
+
+
+def test_the_cache_is_used_repaired_and_never_stale(tmp_path):
+    package = shutil.copytree(Path(samebits.__file__).parent, tmp_path / "samebits")
+    cache = tmp_path / "cache"
+
+    def call():
+        return run_python("-c", CACHED_CALL, PYTHONPATH=tmp_path, SAMEBITS_CACHE_DIR=cache)
+
+    assert [call(), call()] == ["0.25 compiled", "0.25 loaded"]
+    (entry,) = cache.glob("*/*")
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert [call(), call()] == ["0.25 compiled", "0.25 loaded"]
+    formula = package / "formulas" / "iou.py"
+    formula.write_text(formula.read_text().replace("(a[4] + b[4]) - intersection", "b[4]"))
+    assert call() == "1.0 compiled"
+
+
+def test_nothing_is_written_to_the_install_and_no_cache_is_needed(tmp_path):
+    shutil.copytree(Path(samebits.__file__).parent, tmp_path / "samebits")
+    (tmp_path / "file").touch()  # even root can make no folder under it
+    before = set(tmp_path.rglob("*"))
+    output = run_python(
+        "-B", "-c", CACHED_CALL, PYTHONPATH=tmp_path, SAMEBITS_CACHE_DIR=tmp_path / "file" / "cache"
+    )
+    assert output == "0.25 compiled"
+    assert set(tmp_path.rglob("*")) == before
