@@ -1,6 +1,8 @@
 """The GPU's code paths against the CPU's bytes, on both sides of each switch."""
 
 import importlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -67,7 +69,7 @@ def test_images_are_segments_with_padded_results(monkeypatch, most_pairs_counted
 
 
 @needs_gpu
-@pytest.mark.parametrize("size", [6000, 6001, 8000, 8001, 16_000, 16_001, 400_000])
+@pytest.mark.parametrize("size", [5000, 5001, 6000, 6001, 16_000, 16_001, 400_000])
 @pytest.mark.parametrize("labels", [1, 80, 10**9])
 def test_large_inputs(size, labels):
     arrays = detections(size, size, labels)
@@ -104,6 +106,21 @@ def test_work_is_ordered_on_the_current_stream(size):
     torch.cuda.synchronize()
     assert_same_bytes(kept.cpu().numpy(), CPU.batched_nms(*arrays, 0.5))
     assert_same_bytes(iou.cpu().numpy(), CPU.box_iou(arrays[0][:9], arrays[0]))
+
+
+@needs_gpu
+def test_threads_that_make_the_first_call_together():
+    boxes, scores, _ = detections(300)
+    tensors, start = (GPU.put(boxes), GPU.put(scores)), threading.Barrier(8)
+
+    def call(_):
+        start.wait()
+        return samebits.nms(*tensors, 0.5).tolist()
+
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(10):
+            suppression._suppress_tiles._variants.clear()
+            assert list(pool.map(call, range(8))) == [CPU.nms(boxes, scores, 0.5).tolist()] * 8
 
 
 @needs_gpu

@@ -1,8 +1,10 @@
 """What the interpreter hides shows in the compiled kernels."""
 
+import inspect
 import json
 
 import pytest
+import triton
 
 from tests.devices import run_python
 from tests.ptx_audit import violations
@@ -18,6 +20,12 @@ def test_the_audit_fails_with_fusion_on():
     found = json.loads(run_python("-m", "tests.ptx_audit", "--fusion"))
     assert "fusable" in found["_suppress_tiles"]
     assert {"fused", "fusable"} <= set(found["_fill_tiles"])
+
+
+def test_triton_still_starts_kernels_as_our_launcher_does():
+    call = "kernel.run(grid_0,grid_1,grid_2,stream,kernel.function,kernel.packed_metadata,launch_metadata,"
+    hooks = "knobs.runtime.launch_enter_hook,knobs.runtime.launch_exit_hook,*bound_args.values())"
+    assert call + hooks in "".join(inspect.getsource(triton.JITFunction.run).split())
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def _observe(axis: Any, low: float, high: float) -> None:
 
 @inlined
 def _span(axis: Any, boxes: int, cell_share: float) -> float:
-    """Cover the mean and two deviations, which a stray box hardly moves. Returns the cells wanted."""
+    """Cover the mean and two deviations; the edge cells take the rest. Returns the cells wanted."""
     mean = axis.centre_sum / boxes
     extent = 4 * math.sqrt(axis.centre_squares / boxes - mean * mean)
     if not 0 < extent < math.inf:

@@ -66,6 +66,8 @@ def _suppress_segment(
     most_without_grid: int,
 ) -> int:
     size = len(members)
+    if threshold >= 1:  # how callers switch NMS off
+        return min(size, limit)
     ranked = new_table(size, boxes)
     for rank in range(size):
         row = np.uint64(members[rank])

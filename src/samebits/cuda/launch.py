@@ -4,6 +4,7 @@ Triton's own `kernel[grid](...)` fuses multiplies into adds unless each call say
 longer choosing a compiled variant than a small NMS takes to run.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from triton.compiler import ASTSource
 
 OPTIONS = {"enable_fp_fusion": False}
 
+_LOADING = threading.Lock()  # or one thread could launch a kernel that another is still loading
+_NO_HOOKS = None, None, None
 _POINTER_TYPES = {
     torch.bool: "*i1",
     torch.bfloat16: "*bf16",
@@ -54,22 +57,15 @@ class Kernel:
         key = (device, warps, constants, *dtypes)
         variant = self._variants.get(key)
         if variant is None:
-            variant = self._variants[key] = self.compile(warps, dtypes, constants)
-        run = variant.run  # loads the code on first use, which sets `variant.function`
+            with _LOADING:
+                if key not in self._variants:
+                    compiled = self.compile(warps, dtypes, constants)
+                    self._variants[key] = compiled.run, compiled  # reading `run` loads the code
+            variant = self._variants[key]
+        run, compiled = variant
         stream = torch._C._cuda_getCurrentRawStream(device)
-        addresses = [tensor.data_ptr() for tensor in tensors]
-        no_hooks = None, None, None
-        run(
-            *grid,
-            1,
-            stream,
-            variant.function,
-            variant.packed_metadata,
-            *no_hooks,
-            *addresses,
-            *integers,
-            *constants,
-        )
+        arguments = *[tensor.data_ptr() for tensor in tensors], *integers, *constants
+        run(*grid, 1, stream, compiled.function, compiled.packed_metadata, *_NO_HOOKS, *arguments)
 
     def compile(
         self, warps: int, dtypes: Sequence[torch.dtype], constants: tuple[Any, ...], target: Any = None

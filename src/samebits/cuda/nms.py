@@ -6,8 +6,9 @@ from samebits.cuda.ranking import rank_images, rank_labels
 from samebits.cuda.suppression import suppress
 from samebits.ops.options import KeyRange
 
-# Giving labels segments of their own lets them settle side by side, but costs a sort and a merge.
-MOST_LABELLED_BOXES_IN_ONE_SEGMENT = 8000
+# Giving labels segments of their own lets them settle side by side, but costs a sort and a merge. On an
+# H100 it breaks even at 5,000 boxes, and takes 29,922 in 0.41 ms instead of 1.11.
+MOST_LABELLED_BOXES_IN_ONE_SEGMENT = 5000
 
 
 def nms(
