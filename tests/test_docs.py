@@ -1,0 +1,40 @@
+"""The examples run, and the figures are the saved ones."""
+
+import doctest
+import json
+from pathlib import Path
+
+import pytest
+
+import samebits
+from benchmarks import report
+from tests.devices import run_python
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = {
+    **{name: getattr(samebits, name).__doc__ for name in samebits.__all__},
+    **{page: (ROOT / page).read_text("utf-8") for page in ("README.md", "docs/api.md")},
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_examples(name):
+    examples = doctest.DocTestParser().get_doctest(EXAMPLES[name], dict(vars(samebits)), name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert attempted > 0
+    assert failed == 0
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_benchmark_page_shows_the_saved_results(device):
+    (run,) = json.loads((ROOT / "benchmarks" / "results" / f"{device}.json").read_bytes())["runs"]
+    assert report.table(run) in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+
+
+def test_the_benchmark_command_prints_what_it_saves(tmp_path):
+    output = tmp_path / "result.json"
+    printed = run_python("-m", "benchmarks", "--device", "cpu", "--only", "coffee", "--output", output)
+    saved = json.loads(output.read_bytes())
+    assert saved["format_version"] == 1
+    assert [row["operator"] for row in saved["runs"][0]["rows"]] == ["nms", "batched_nms"]
+    assert report.table(saved["runs"][0]) in printed
