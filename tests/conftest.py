@@ -1,3 +1,4 @@
+import importlib
 import os
 from pathlib import Path
 
@@ -31,6 +32,33 @@ def fast_device(request):
     if not request.param.is_real:
         pytest.skip("needs a GPU")
     return request.param
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """Sets tuning constants of one back-end module, such as `tune("cuda.share_plan", LONG_LIST=8)`."""
+
+    def forget_plans():
+        importlib.import_module("samebits.cuda.roi_align")._steps.cache_clear()
+        importlib.import_module("samebits.cuda.share_plan").fixed_passes.cache_clear()
+
+    def set_constants(module, **constants):
+        for name, value in constants.items():
+            monkeypatch.setattr(importlib.import_module(f"samebits.{module}"), name, value)
+        forget_plans()
+
+    yield set_constants
+    forget_plans()
+
+
+@pytest.fixture
+def few_programs(tune):
+    """The interpreter's time goes by programs and steps, whatever their size."""
+    if not GPU.is_real:
+        tune("cuda.roi_align", PACKED_TILE=(2048, 32, 128, 4), SPACED_TILE=(2048, 1, 16, 4))
+        tiles = [(4096, 16, 4, 4)]
+        tune("cuda.roi_gradient", PACKED_TILES=tiles, PLANAR_TILES=tiles, LONG_PROGRAMS=1)
+        tune("cuda.share_lists", TILE_HEIGHT=64, TILE_WIDTH=64)
 
 
 @pytest.fixture(scope="session")

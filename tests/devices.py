@@ -1,9 +1,11 @@
 """Runs the public functions on either back end, with NumPy arrays in and out."""
 
+import contextlib
 import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -30,11 +32,28 @@ class Device:
         tensor = value if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
         return tensor.cuda() if self.is_real else tensor.as_subclass(InterpretedTensor)
 
+    def move(self, value):
+        """Arrays, also in a list, go to the device. Anything else stays as it is."""
+        if isinstance(value, list):
+            return [self.move(item) for item in value]
+        return self.put(value) if isinstance(value, (np.ndarray, torch.Tensor)) else value
+
+    def quiet(self):
+        """The interpreter computes with NumPy, whose warnings are not ours."""
+        return np.errstate(all="raise" if self.is_real else "ignore")
+
     def call(self, operator, *arguments, **options):
-        moved = [self.put(a) if isinstance(a, (np.ndarray, torch.Tensor)) else a for a in arguments]
-        with np.errstate(all="raise" if self.is_real else "ignore"):  # the interpreter computes with NumPy
-            result = getattr(samebits, operator)(*moved, **options)
-        return result.detach().cpu().numpy() if isinstance(result, torch.Tensor) else result
+        function = operator if callable(operator) else getattr(samebits, operator)
+        with self.quiet():
+            result = function(*map(self.move, arguments), **options)
+        return as_numpy(result)
+
+    def gradients(self, result, inputs, grad):
+        """Autograd hands plain tensors to a backward pass, which must reach the interpreter too."""
+        with (
+            mock.patch.object(torch.Tensor, "is_cuda", True) if not self.is_real else contextlib.nullcontext()
+        ):
+            return torch.autograd.grad(result, inputs, grad)
 
     def nms(self, *arguments, **options):
         return self.call("nms", *arguments, **options)
@@ -44,6 +63,24 @@ class Device:
 
     def box_iou(self, *arguments, **options):
         return self.call("box_iou", *arguments, **options)
+
+    def roi_align(self, *arguments, **options):
+        return self.call("roi_align", *arguments, **options)
+
+    def roi_align_backward(self, *arguments, **options):
+        return self.call("roi_align_backward", *arguments, **options)
+
+
+def as_numpy(value):
+    """bfloat16, which NumPy lacks, as its bits."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    value = value.detach().cpu()
+    return (value.view(torch.int16) if value.dtype == torch.bfloat16 else value).numpy()
+
+
+def to_nhwc(array):
+    return np.ascontiguousarray(array.transpose(0, 2, 3, 1))
 
 
 CPU = Device("cpu")

@@ -14,6 +14,7 @@ from triton.backends.compiler import GPUTarget
 from samebits import cuda
 from samebits.cuda import launch, ranking, suppression
 from samebits.ops.options import EVERY_KEY
+from samebits.ops.pooling import NCHW, NHWC, Level, Pooling, Shape
 
 FLOAT = r"\.b?f(16|32|64)"
 FORBIDDEN = {
@@ -41,6 +42,22 @@ def launch_everything(types):
         ranking.rank_labels(boxes, scores, scores, wide, EVERY_KEY)
         for fmt, width in (("xyxy", 600), ("xywh", 200), ("cxcywh", 20), ("xyxy", 2)):
             cuda.box_iou(boxes[:9], boxes[:width], fmt, (9, width), wide, box_type == torch.float64)
+        if box_type.is_floating_point:
+            fmt = {torch.float32: "xyxy", torch.float64: "xywh"}.get(box_type, "cxcywh")
+            cuda.box_iou_backward(boxes[None, :9], boxes[None, :9], torch.zeros(1, 9, 9), fmt, fmt != "xyxy")
+            launch_roi_align(box_type, score_type, boxes)
+
+
+def launch_roi_align(map_type, grad_type, boxes):
+    wide = map_type == torch.float64
+    for ratio, axes, channels, regions in ((2, NCHW, 256, 20), (0, NHWC, 3, 5000))[wide:]:
+        pooling = Pooling((7, 7), ratio, True, axes, wide, (Level(1.0),) * (2 - (ratio > 0)))
+        maps = torch.zeros(pooling.result_shape(1, channels), dtype=map_type)
+        pooled = cuda.roi_align([maps] * len(pooling.levels), boxes[:regions], pooling)
+        shapes, names = [Shape(1, 7, 7, channels, axes == NHWC)], [str(grad_type).removeprefix("torch.")]
+        cuda.roi_align_backward(
+            pooled, boxes[:regions], shapes, names, pooling._replace(levels=(Level(1.0),))
+        )
 
 
 def main(fusion):
@@ -48,10 +65,10 @@ def main(fusion):
     found = {kernel.function.__name__: None for kernel in kernels}  # None stays for one never compiled
 
     def compile_instead(kernel, grid, warps, tensors, integers, constants):
-        variant = kernel.compile(
-            warps, [tensor.dtype for tensor in tensors], constants, GPUTarget("cuda", 90, 32)
-        )
-        name = kernel.function.__name__
+        name, dtypes = kernel.function.__name__, [tensor.dtype for tensor in tensors]
+        if name == "_measure":  # the host reads its result
+            tensors[0][:] = torch.tensor([0, 20, 0, 20, 3, 3, 1600])
+        variant = kernel.compile(warps, dtypes, integers, constants, GPUTarget("cuda", 90, 32))
         found[name] = sorted(violations(variant.asm["ptx"]).union(found[name] or ()))
 
     launch.Kernel.launch = compile_instead

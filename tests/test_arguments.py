@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import samebits
+import samebits.torch
 from samebits.ops import operands
 from tests.devices import GPU, assert_same_bytes, needs_gpu, run_python
 
@@ -16,7 +17,15 @@ SCORES = np.float32([0.8, 0.9, 0.7])
 
 
 def test_public_names():
-    assert samebits.__all__ == ["batched_nms", "box_iou", "nms"]
+    assert samebits.__all__ == [
+        "batched_nms",
+        "box_iou",
+        "multiscale_roi_align",
+        "nms",
+        "roi_align",
+        "roi_align_backward",
+    ]
+    assert samebits.torch.__all__ == ["MultiScaleRoIAlign", "RoIAlign"]
 
 
 def test_importing_loads_no_compiler_and_numpy_input_loads_no_torch():
@@ -69,14 +78,6 @@ def test_any_storage_gives_the_same_result(store):
 def test_options_may_be_array_scalars():
     options = {"score_threshold": np.float32(0.75), "max_output": torch.tensor(5)}
     assert samebits.nms(BOXES, SCORES, torch.tensor(0.9), **options).tolist() == [1, 0]
-
-
-def test_a_backward_pass_through_box_iou_raises(device):
-    boxes = device.put(torch.from_numpy(BOXES)).requires_grad_()
-    with np.errstate(all="ignore"):
-        iou = samebits.box_iou(boxes, boxes)
-    with pytest.raises(NotImplementedError, match="box_iou has no gradient"):
-        iou.sum().backward()
 
 
 @pytest.mark.parametrize(

@@ -11,27 +11,33 @@ from samebits.check.fingerprints import CASES, digest, shipped
 from samebits.check.inputs import Generator
 from tests.devices import run_python
 
-SMALL_CASES = [case for case in CASES if len(case.arrays()[0]) < 1000]
+SMALL_CASES = [case for case in CASES if not case.large]
 
-FUSED_UNION = """
+FUSED = """
 from numba.extending import intrinsic
 from samebits.cpu import simd
+from samebits.cpu.float_mode import _call
 
 @intrinsic
-def fused_union(context, areas, width, height):
-    def emit(builder, areas, width, height):
-        lanes = f"v{simd.WIDTH}f{32 if str(areas.type.element) == 'float' else 64}"
-        from samebits.cpu.float_mode import _call
-        return _call(builder, f"llvm.fma.{lanes}", areas.type, builder.fneg(width), height, areas)
-    return areas(areas, width, height), simd._lowering(emit)
+def fused(context, a, b, c):
+    def emit(builder, a, b, c):
+        lanes = f"v{a.type.count}" if hasattr(a.type, "count") else ""
+        return _call(builder, f"llvm.fma.{lanes}f{32 if 'float' in str(a.type) else 64}", a.type, a, b, c)
+    return simd._common_type(a, b, c)(a, b, c), simd._lowering(emit)
 """
+FUSIONS = {
+    "iou.py": ("(a[4] + b[4]) - intersection", "fused(width, (height - height) - height, a[4] + b[4])"),
+    "roi.py": (
+        "axis[0] + convert(bin_index, axis[1]) * axis[1]",
+        "fused(convert(bin_index, axis[1]), axis[1], axis[0])",
+    ),
+}
 
 PRINT_CHANGED = """
-import samebits
 from samebits.check.fingerprints import CASES, digest, shipped
 for case in CASES:
     if "float32" in case.name:
-        result = getattr(samebits, case.operator)(*case.arrays(), **case.options)
+        result = case.function(*case.arrays(), **case.options)
         if digest(result) != shipped()[case.name]:
             print(case.name)
 """
@@ -52,21 +58,24 @@ def test_the_reference(case):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_the_kernels(device, case):
-    if not device.is_real and case not in SMALL_CASES:
+    if not device.is_real and case.large:
         pytest.skip("needs a GPU")
-    assert digest(device.call(case.operator, *case.arrays(), **case.options)) == shipped()[case.name]
+    assert digest(device.call(case.function, *case.arrays(), **case.options)) == shipped()[case.name]
 
 
 def test_a_fused_formula_changes_them(tmp_path):
     """The edited copy shares our compile cache, so this also shows that the cache does not go stale."""
     assert run_python("-c", PRINT_CHANGED) == ""
     package = shutil.copytree(Path(samebits.__file__).parent, tmp_path / "samebits")
-    formula = package / "formulas" / "iou.py"
-    fused = formula.read_text().replace(
-        "(a[4] + b[4]) - intersection", "fused_union(a[4] + b[4], width, height)"
-    )
-    formula.write_text(fused + FUSED_UNION)
-    changed = run_python("-c", PRINT_CHANGED, PYTHONPATH=tmp_path).split()
-    assert {"nms/threshold-pairs/float32/200", "box_iou/xyxy/float32", "box_iou/cxcywh/float32"} <= set(
-        changed
-    )
+    for name, edit in FUSIONS.items():
+        formula = package / "formulas" / name
+        formula.write_text(formula.read_text().replace(*edit) + FUSED)
+    assert set(run_python("-c", PRINT_CHANGED, PYTHONPATH=tmp_path).split()) >= {
+        "nms/threshold-pairs/float32/200",
+        "box_iou/xyxy/float32",
+        "box_iou/cxcywh/float32",
+        "box_iou_backward/xyxy/float32",
+        "roi_align/ratio-0/unaligned/float32/300",
+        "roi_align_backward/ratio-2/aligned/float32/300",
+        "multiscale_roi_align/float32",
+    }

@@ -81,11 +81,12 @@ def test_reported_bugs(device, outside_data):
         return np.array(stored["data"], stored["dtype"]).reshape(stored["shape"])
 
     cases = json.loads((outside_data / "cases" / "reported.json").read_bytes())
-    ours = [case for case in cases if case["op"] in ("nms", "batched_nms", "box_iou")]
-    assert ours
+    ours = [case for case in cases if case["op"] in ("nms", "batched_nms", "box_iou", "roi_align")]
+    assert len({case["op"] for case in ours}) == 4
     for case in ours:
         result = device.call(case["op"], *map(array, case["inputs"].values()), **case["kwargs"])
-        np.testing.assert_array_equal(result, array(case["expect"]), case["name"], strict=True)
+        atol = case["atol"] if case["op"] == "roi_align" else 0
+        np.testing.assert_allclose(result, array(case["expect"]), 0, atol, err_msg=case["name"], strict=True)
 
 
 def onnx_nms(device, boxes, scores, limit, iou_threshold, score_threshold, centred):

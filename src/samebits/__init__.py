@@ -1,10 +1,11 @@
 """Object-detection operators that return the same bits on CPU and GPU.
 
-The names in `__all__` are the public interface; every submodule is internal.
+The names in `__all__` and in `samebits.torch.__all__` are the public interface. All else is internal.
 """
 
 from samebits.ops.box_iou import box_iou
 from samebits.ops.nms import batched_nms, nms
+from samebits.ops.roi_align import multiscale_roi_align, roi_align, roi_align_backward
 
 __version__ = "0.1.0"
-__all__ = ["batched_nms", "box_iou", "nms"]
+__all__ = ["batched_nms", "box_iou", "multiscale_roi_align", "nms", "roi_align", "roi_align_backward"]

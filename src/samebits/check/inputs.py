@@ -60,6 +60,15 @@ class Generator:
         narrow.view(f"i{narrow.itemsize}")[:, 2] += self.integers(3, pairs) - 1
         return np.stack([wide, narrow], 1).reshape(-1, 4)
 
+    def regions(
+        self, count: int, images: int, height: float, width: float, dtype: DTypeLike = "f4"
+    ) -> np.ndarray:
+        """Rows of image and corners, from tiny to larger than the map. Some stick out or are inverted."""
+        size = np.array([width, height])
+        corners = size * self.uniform(-0.2, 1, count, 2)
+        sides = size * self.uniform(-0.1, 1.2, count, 2) / (1 << self.integers(4, count, 1))
+        return np.hstack([self.integers(images, count, 1), corners, corners + sides]).astype(dtype)
+
     def spoiled(self, values: np.ndarray, one_in: int = 8) -> np.ndarray:
         """A copy with some floats replaced by NaNs, infinities, zeros and the type's extremes."""
         limits = np.finfo(values.dtype)

@@ -1,10 +1,11 @@
 """`box_iou` on the CPU."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from samebits.cpu import simd, threads
+from samebits.cpu import memory, simd, threads
 from samebits.cpu.box_table import end_table, get_lanes, new_table, put_box
 from samebits.cpu.formulas import iou
 from samebits.cpu.jit import inlined, kernel, plain
@@ -14,6 +15,8 @@ BAND = 1024  # columns whose boxes stay in the first-level cache while the rows 
 
 _FORMAT_CODES = {"xyxy": 0, "xywh": 1, "cxcywh": 2}
 _from_xyxy, _from_xywh, _from_cxcywh, _iou = iou.from_xyxy, iou.from_xywh, iou.from_cxcywh, iou.iou
+_pair_gradient, _as_xyxy = iou.pair_gradient, iou.gradient_as_xyxy
+_as_xywh, _as_cxcywh = iou.gradient_as_xywh, iou.gradient_as_cxcywh
 
 
 def box_iou(
@@ -28,6 +31,24 @@ def box_iou(
             lambda start, stop: _fill_rows(first, second, code, start, stop, rows),
             len(rows),
             1 + PAIRS_PER_THREAD // shape[-1],
+        )
+    return result
+
+
+def box_iou_backward(
+    boxes: np.ndarray, partners: np.ndarray, upstream: np.ndarray, fmt: str, wide: bool
+) -> np.ndarray:
+    """The result is in the type of the arithmetic."""
+    number = np.float64 if wide else np.float32
+    boxes, partners = plain(boxes, number), plain(partners, number)
+    with np.errstate(invalid="ignore"):
+        upstream = upstream.astype(number, copy=False)
+    result, code = np.zeros_like(boxes), _FORMAT_CODES[fmt]
+    if upstream.size:
+        threads.share(
+            lambda start, stop: _sum_pairs(boxes, partners, memory.view(upstream), code, start, stop, result),
+            boxes.size // 4,
+            1 + PAIRS_PER_THREAD // partners.shape[1],
         )
     return result
 
@@ -70,3 +91,34 @@ def _fill_rows(
                     simd.store(tail, 0, 0, _iou(box, get_lanes(table, whole)))
                     for column in range(whole, columns):
                         rows[row, left + column] = tail[0, column - whole]
+
+
+@kernel
+def _sum_pairs(
+    boxes: np.ndarray,
+    partners: np.ndarray,
+    upstream: memory.View,
+    fmt: int,
+    start: int,
+    stop: int,
+    result: np.ndarray,
+) -> None:
+    """Add the gradient of the boxes from `start` to `stop`, counted over all sets, to zeros in `result`."""
+    for place in range(start, stop):
+        matrix, row = divmod(place, boxes.shape[1])
+        a, b, c, d = boxes[matrix, row]
+        box, totals = _read_box(boxes, matrix, row, fmt), result[matrix, row]
+        for column in range(partners.shape[1]):
+            other = _read_box(partners, matrix, column, fmt)
+            if (other[0] >= box[2]) | (box[0] >= other[2]) | (other[1] >= box[3]) | (box[1] >= other[3]):
+                continue
+            pair = upstream[0] + matrix * upstream[1] + row * upstream[2] + column * upstream[3]
+            counts, by = _pair_gradient(box, other, memory.read(a, pair))
+            if counts:
+                if fmt == 0:
+                    terms = _as_xyxy(by, a, b, c, d)
+                else:
+                    terms = _as_xywh(by, a, b, c, d) if fmt == 1 else _as_cxcywh(by, a, b, c, d)
+                for index in range(4):
+                    total = totals[index] + terms[index]
+                    totals[index] = simd.where(total == total, total, math.nan)

@@ -5,8 +5,10 @@ from samebits.cpu import simd
 from samebits.cpu.jit import inlined
 from samebits.formulas import iou as iou_source
 from samebits.formulas import order as order_source
+from samebits.formulas import roi as roi_source
 
 _PRIMITIVES = {name: getattr(simd, name) for name in formulas.PRIMITIVES}
 
 iou = formulas.bind(iou_source, _PRIMITIVES, inlined)
 order = formulas.bind(order_source, _PRIMITIVES, inlined)
+roi = formulas.bind(roi_source, _PRIMITIVES, inlined)

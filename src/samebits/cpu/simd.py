@@ -20,31 +20,34 @@ _INDEX = ir.IntType(32)
 
 
 class Lanes(types.Type):
-    """`WIDTH` floats or booleans."""
+    """`width` floats or booleans. LLVM spreads them over as many registers as they need."""
 
-    def __init__(self, element: Any) -> None:
-        self.element = element
-        super().__init__(f"samebits.Lanes({element})")
+    def __init__(self, element: Any, width: int = WIDTH) -> None:
+        self.element, self.width = element, width
+        super().__init__(f"samebits.Lanes({element}, {width})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.element).get_value_type(), WIDTH))
+        element = manager.lookup(lanes.element).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
 
 
 def _common_type(*operands: Any) -> Any:
     return next((operand for operand in operands if isinstance(operand, Lanes)), operands[0])
 
 
-def _splat(builder: Any, scalar: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(scalar.type, WIDTH), ir.Undefined)
+def _splat(builder: Any, scalar: Any, width: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
     first = builder.insert_element(empty, scalar, _INDEX(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INDEX, WIDTH), [0] * WIDTH))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INDEX, width), [0] * width))
 
 
 def _filled(like: Any, number: float) -> Any:
-    return ir.Constant(like.type, [number] * WIDTH if isinstance(like.type, ir.VectorType) else number)
+    return ir.Constant(
+        like.type, [number] * like.type.count if isinstance(like.type, ir.VectorType) else number
+    )
 
 
 def _lowering(emit: Callable[..., Any], conditions: int = 0) -> Callable[..., Any]:
@@ -55,7 +58,9 @@ def _lowering(emit: Callable[..., Any], conditions: int = 0) -> Callable[..., An
         values = list(arguments[:conditions])
         for value, kind in zip(arguments[conditions:], signature.args[conditions:], strict=True):
             if isinstance(common, Lanes) and kind != common:
-                values.append(_splat(builder, context.cast(builder, value, kind, common.element)))
+                values.append(
+                    _splat(builder, context.cast(builder, value, kind, common.element), common.width)
+                )
             else:
                 values.append(context.cast(builder, value, kind, common))
         return emit(builder, *values)
@@ -63,12 +68,12 @@ def _lowering(emit: Callable[..., Any], conditions: int = 0) -> Callable[..., An
     return generate
 
 
-def _define_operator(function: Any, emit: Callable[..., Any], result: Lanes | None = None) -> None:
+def _define_operator(function: Any, emit: Callable[..., Any], element: Any = None) -> None:
     @type_callable(function)
     def infer(context: Any) -> Any:
         def result_type(a: Any, b: Any) -> Any:
             common = _common_type(a, b)
-            return (result or common) if isinstance(common, Lanes) else None
+            return Lanes(element or common.element, common.width) if isinstance(common, Lanes) else None
 
         return result_type
 
@@ -80,7 +85,8 @@ _define_operator(operator.add, ir.IRBuilder.fadd)
 _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_operator(operator.mul, ir.IRBuilder.fmul)
 _define_operator(operator.and_, ir.IRBuilder.and_)
-_define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), Lanes(types.boolean))
+_define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), types.boolean)
+_define_operator(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), types.boolean)
 
 
 def _extreme(comparison: str) -> Any:
@@ -113,11 +119,30 @@ def nan_unless(context: Any, condition: Any, value: Any) -> Any:
 
 
 @intrinsic
+def divide(context: Any, numerator: Any, denominator: Any) -> Any:
+    return _common_type(numerator, denominator)(numerator, denominator), _lowering(ir.IRBuilder.fdiv)
+
+
+@intrinsic
 def divide_where(context: Any, condition: Any, numerator: Any, denominator: Any) -> Any:
     def emit(builder: Any, keep: Any, a: Any, b: Any) -> Any:
         return builder.select(keep, builder.fdiv(a, b), _filled(a, 0.0))
 
     return _common_type(numerator, denominator)(condition, numerator, denominator), _lowering(emit, 1)
+
+
+def _cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return context.cast(builder, arguments[0], signature.args[0], signature.return_type)
+
+
+@intrinsic
+def convert(context: Any, integer: Any, like: Any) -> Any:
+    return like(integer, like), _cast
+
+
+@intrinsic
+def truncate(context: Any, value: Any) -> Any:
+    return types.int64(value), _cast
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

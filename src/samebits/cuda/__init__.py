@@ -1,6 +1,8 @@
 """The CUDA back end: Triton kernels over PyTorch tensors. Input is already validated."""
 
-from samebits.cuda.box_iou import box_iou
+from samebits.cuda.box_iou import box_iou, box_iou_backward
 from samebits.cuda.nms import nms
+from samebits.cuda.roi_align import roi_align
+from samebits.cuda.roi_gradient import roi_align_backward
 
-__all__ = ["box_iou", "nms"]
+__all__ = ["box_iou", "box_iou_backward", "nms", "roi_align", "roi_align_backward"]

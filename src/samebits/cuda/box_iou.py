@@ -4,14 +4,18 @@ import torch
 import triton.language as tl
 
 from samebits.cuda.formulas import iou
-from samebits.cuda.inputs import read_box
+from samebits.cuda.inputs import read_box, read_coordinates, read_number
 from samebits.cuda.launch import Kernel, blocks
+from samebits.cuda.outputs import write_number
 
 # A program's rows, columns and warps: the first whose columns the result fills. On an H200, 16 to 32 pairs
 # per thread did best; 200 x 200,000 took 141 µs so, and 261 µs with tiles of 32 x 128.
 TILES = ((4, 512, 4), (8, 128, 1), (32, 16, 1), (128, 1, 1))
 
-_iou = iou.iou
+SUMMING_BOXES = 32
+
+_iou, _pair_gradient = iou.iou, iou.pair_gradient
+_as_xyxy, _as_xywh, _as_cxcywh = iou.gradient_as_xyxy, iou.gradient_as_xywh, iou.gradient_as_cxcywh
 
 
 def box_iou(
@@ -34,6 +38,22 @@ def box_iou(
             (result, first, second),
             (height, width, *(0, *first.stride())[-3:], *(0, *second.stride())[-3:]),
             (fmt, wide, rows, columns),
+        )
+    return result
+
+
+def box_iou_backward(
+    boxes: torch.Tensor, partners: torch.Tensor, upstream: torch.Tensor, fmt: str, wide: bool
+) -> torch.Tensor:
+    sets, height, width = upstream.shape
+    result = boxes.new_empty(boxes.shape)
+    if result.numel():
+        _sum_pairs.launch(
+            (sets * blocks(height, SUMMING_BOXES), 1),
+            1,
+            (result, boxes, partners, upstream),
+            (height, width, boxes.stride(), partners.stride(), upstream.stride()),
+            (fmt, wide, SUMMING_BOXES),
         )
     return result
 
@@ -72,3 +92,46 @@ def _fill_tiles(
     )
     values = _iou(first, second).to(result.dtype.element_ty)
     tl.store(result + (matrix * height + rows) * width + columns, values, (rows < height) & (columns < width))
+
+
+@Kernel
+def _sum_pairs(
+    result: tl.tensor,
+    boxes: tl.tensor,
+    partners: tl.tensor,
+    upstream: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    box_steps: tl.tuple,
+    partner_steps: tl.tuple,
+    pair_steps: tl.tuple,
+    FORMAT: tl.constexpr,
+    WIDE: tl.constexpr,
+    BOXES: tl.constexpr,
+) -> None:
+    """A thread takes one box through its partners, in order."""
+    per_set = tl.cdiv(height, BOXES).to(tl.int32)
+    matrix = (tl.program_id(0) // per_set).to(tl.int64)
+    rows = (tl.program_id(0) % per_set).to(tl.int64) * BOXES + tl.arange(0, BOXES)
+    boxes, partners, mask = boxes + matrix * box_steps[0], partners + matrix * partner_steps[0], rows < height
+    a, b, c, d = read_coordinates(boxes, rows, box_steps[1], box_steps[2], mask, WIDE)
+    box = read_box(boxes, rows, box_steps[1], box_steps[2], mask, FORMAT, WIDE)
+    pairs = upstream + matrix * pair_steps[0] + rows * pair_steps[1]
+    totals = tl.zeros_like(a), tl.zeros_like(a), tl.zeros_like(a), tl.zeros_like(a)
+    for column in tl.range(0, width, loop_unroll_factor=4):
+        other = read_box(partners, 0 * rows + column, partner_steps[1], partner_steps[2], mask, FORMAT, WIDE)
+        counts, by = _pair_gradient(box, other, read_number(pairs + column * pair_steps[2], mask).to(a.dtype))
+        if FORMAT == "xyxy":
+            terms = _as_xyxy(by, a, b, c, d)
+        elif FORMAT == "xywh":
+            terms = _as_xywh(by, a, b, c, d)
+        else:
+            terms = _as_cxcywh(by, a, b, c, d)
+        totals = (
+            totals[0] + tl.where(counts, terms[0], 0.0),
+            totals[1] + tl.where(counts, terms[1], 0.0),
+            totals[2] + tl.where(counts, terms[2], 0.0),
+            totals[3] + tl.where(counts, terms[3], 0.0),
+        )
+    for index in tl.static_range(4):
+        write_number(result + (matrix * height + rows) * 4 + index, totals[index], mask)

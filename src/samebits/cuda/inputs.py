@@ -11,7 +11,7 @@ _int64_key, _uint64_key = order.int64_key, order.uint64_key
 
 
 @triton.jit
-def _read_number(addresses: tl.tensor, mask: tl.tensor) -> tl.tensor:
+def read_number(addresses: tl.tensor, mask: tl.tensor) -> tl.tensor:
     """16-bit floats are widened to float32."""
     if addresses.dtype.element_ty == tl.bfloat16:  # by bits: the interpreter's cast loses subnormals
         bits = tl.load(addresses.to(tl.pointer_type(tl.uint16)), mask, 0)
@@ -24,6 +24,25 @@ def _read_number(addresses: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def read_coordinates(
+    boxes: tl.tensor,
+    rows: tl.tensor,
+    box_step: tl.tensor,
+    step: tl.tensor,
+    mask: tl.tensor,
+    WIDE: tl.constexpr,
+) -> tl.tuple:
+    """`step` is the distance between a box's numbers."""
+    first = boxes + rows * box_step
+    number: tl.constexpr = tl.float64 if WIDE else tl.float32
+    a = read_number(first, mask).to(number)
+    b = read_number(first + step, mask).to(number)
+    c = read_number(first + 2 * step, mask).to(number)
+    d = read_number(first + 3 * step, mask).to(number)
+    return a, b, c, d
+
+
+@triton.jit
 def read_box(
     boxes: tl.tensor,
     rows: tl.tensor,
@@ -33,13 +52,8 @@ def read_box(
     FORMAT: tl.constexpr,
     WIDE: tl.constexpr,
 ) -> tl.tuple:
-    """`step` is the distance between a box's numbers. Masked boxes are empty, so they overlap nothing."""
-    first = boxes + rows * box_step
-    number: tl.constexpr = tl.float64 if WIDE else tl.float32
-    a = _read_number(first, mask).to(number)
-    b = _read_number(first + step, mask).to(number)
-    c = _read_number(first + 2 * step, mask).to(number)
-    d = _read_number(first + 3 * step, mask).to(number)
+    """Masked boxes are empty, so they overlap nothing."""
+    a, b, c, d = read_coordinates(boxes, rows, box_step, step, mask, WIDE)
     if FORMAT == "xyxy":
         box = _from_xyxy(a, b, c, d)
     elif FORMAT == "xywh":
@@ -52,7 +66,7 @@ def read_box(
 @triton.jit
 def read_key(values: tl.tensor, rows: tl.tensor, step: tl.tensor, mask: tl.tensor) -> tl.tensor:
     """The keys of `formulas.order`: int32 for floats of up to 32 bits, else int64."""
-    value = _read_number(values + rows * step, mask)
+    value = read_number(values + rows * step, mask)
     if value.dtype == tl.float32:
         key = _float32_key(value.to(tl.int32, bitcast=True))
     elif value.dtype == tl.float64:

@@ -26,12 +26,16 @@ _POINTER_TYPES = {
 
 
 class Kernel:
-    """A Triton kernel whose parameters are tensors, then int64 values, then compile-time constants.
+    """A Triton kernel whose parameters are tensors, then int64 values or tuples of them, then constants.
 
     There are no float parameters, which Triton would round to float32: pass a float's bits.
+
+    Left alone, the assembler saves registers by waiting for each load before it starts the next. A kernel
+    that must keep many in flight names the `registers` that a thread may use.
     """
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., None], registers: int | None = None) -> None:
+        self.registers = registers
         self.function = triton.jit(function)
         self._interpreted = not isinstance(self.function, triton.JITFunction)  # TRITON_INTERPRET=1
         self._variants: dict[tuple[Any, ...], Any] = {}
@@ -41,7 +45,7 @@ class Kernel:
         grid: tuple[int, int],
         warps: int,
         tensors: Sequence[torch.Tensor],
-        integers: Sequence[int],
+        integers: Sequence[int | tuple[int, ...]],
         constants: tuple[Any, ...],
     ) -> None:
         """Run on the device of the tensors, in the caller's current stream for it."""
@@ -59,7 +63,7 @@ class Kernel:
         if variant is None:
             with _LOADING:
                 if key not in self._variants:
-                    compiled = self.compile(warps, dtypes, constants)
+                    compiled = self.compile(warps, dtypes, integers, constants)
                     self._variants[key] = compiled.run, compiled  # reading `run` loads the code
             variant = self._variants[key]
         run, compiled = variant
@@ -68,17 +72,29 @@ class Kernel:
         run(*grid, 1, stream, compiled.function, compiled.packed_metadata, *_NO_HOOKS, *arguments)
 
     def compile(
-        self, warps: int, dtypes: Sequence[torch.dtype], constants: tuple[Any, ...], target: Any = None
+        self,
+        warps: int,
+        dtypes: Sequence[torch.dtype],
+        integers: Sequence[int | tuple[int, ...]],
+        constants: tuple[Any, ...],
+        target: Any = None,
     ) -> Any:
-        """Compile for `target`, or for the current device."""
+        """Compile for `target`, or for the current device. Of `integers`, only the form counts."""
         names = self.function.arg_names
-        integers = len(names) - len(dtypes) - len(constants)
-        types = (
-            [_POINTER_TYPES[dtype] for dtype in dtypes] + ["i64"] * integers + ["constexpr"] * len(constants)
-        )
-        values = dict(zip(names[len(dtypes) + integers :], constants, strict=True))
+        types = [
+            *map(_POINTER_TYPES.get, dtypes),
+            *map(_integer_type, integers),
+            *["constexpr"] * len(constants),
+        ]
+        values = dict(zip(names[len(dtypes) + len(integers) :], constants, strict=True))
         source = ASTSource(self.function, dict(zip(names, types, strict=True)), values)
-        return triton.compile(source, target, {**OPTIONS, "num_warps": warps})
+        return triton.compile(source, target, {**OPTIONS, "num_warps": warps, "maxnreg": self.registers})
+
+
+def _integer_type(value: int | tuple[int, ...]) -> Any:
+    if not isinstance(value, tuple):
+        return "i64"
+    return getattr(value, "_make", tuple)(["i64"] * len(value))  # a named tuple keeps its names in the kernel
 
 
 def blocks(size: int, block: int) -> int:

@@ -8,7 +8,17 @@ from collections.abc import Callable, Mapping
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-PRIMITIVES = ("where", "minimum", "maximum", "half", "nan_unless", "divide_where")
+PRIMITIVES = (
+    "where",
+    "minimum",
+    "maximum",
+    "half",
+    "nan_unless",
+    "divide",
+    "divide_where",
+    "convert",
+    "truncate",
+)
 
 
 def bind(

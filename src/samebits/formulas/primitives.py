@@ -30,6 +30,21 @@ def nan_unless(condition: Value, value: Value) -> Value:
     return value if condition else math.nan
 
 
+def divide(numerator: Value, denominator: Value) -> Value:
+    """The IEEE quotient. Triton's `/` is approximate."""
+    return numerator / denominator
+
+
 def divide_where(condition: Value, numerator: Value, denominator: Value) -> Value:
     """The IEEE quotient where `condition` holds, else +0."""
     return numerator / denominator if condition else 0.0
+
+
+def convert(integer: Value, like: Value) -> Value:
+    """`integer` in the float type of `like`."""
+    return float(integer)
+
+
+def truncate(value: Value) -> Value:
+    """The integer part. Devices agree only on numbers that an int32 can hold."""
+    return int(value)

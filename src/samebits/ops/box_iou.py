@@ -1,10 +1,19 @@
 """Pairwise intersection over union."""
 
 import math
+import sys
 
 import numpy as np
 
-from samebits.ops.operands import NARROW_FLOATS, Array, backend_for, deliver, receive_boxes
+from samebits.ops.operands import (
+    NARROW_FLOATS,
+    Array,
+    Operand,
+    backend_for,
+    deliver,
+    receive_boxes,
+    tracks_gradient,
+)
 from samebits.subnormals import keeps_subnormals
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
@@ -26,7 +35,10 @@ def box_iou(boxes1: Array, boxes2: Array, fmt: str = "xyxy") -> Array:
 
     Returns:
         (..., N, M), float64 if either input is, else float32, on the device of the input: a tensor if
-        either input is one, else a NumPy array. It has no gradient: a backward pass through it raises.
+        either input is one, else a NumPy array.
+
+    In the gradient, each box sums its pairs in index order, tied coordinates get half each, and a pair with
+    an IoU of 0 adds nothing.
 
     >>> box_iou([[0, 0, 4, 4]], [[0, 0, 4, 2], [4, 4, 8, 8]])
     array([[0.5, 0. ]], dtype=float32)
@@ -36,16 +48,42 @@ def box_iou(boxes1: Array, boxes2: Array, fmt: str = "xyxy") -> Array:
     if not isinstance(fmt, str) or fmt not in FORMATS:
         raise ValueError(f"fmt must be 'xyxy', 'xywh' or 'cxcywh', got {fmt!r}")
     shape = _result_shape(tuple(first.data.shape), tuple(second.data.shape))
-    wide = first.dtype not in NARROW_FLOATS or second.dtype not in NARROW_FLOATS
-    wide_result = "float64" in (first.dtype, second.dtype)
-    operands = first, second
-    backend = backend_for(operands)
-    result = deliver(backend.box_iou(first.data, second.data, fmt, shape, wide, wide_result), operands)
-    if getattr(boxes1, "requires_grad", False) or getattr(boxes2, "requires_grad", False):
-        from samebits.ops.autograd import RefuseGradient
+    if tracks_gradient((boxes1, boxes2)):
+        from samebits.torch.autograd import BoxIou
 
-        return RefuseGradient.apply("box_iou", [result], boxes1, boxes2)
-    return result
+        return BoxIou.apply((first, second), fmt, shape, boxes1, boxes2)
+    return overlaps((first, second), fmt, shape)
+
+
+def overlaps(operands: tuple[Operand, Operand], fmt: str, shape: tuple[int, ...]) -> Array:
+    first, second = operands
+    wide, wide_result = _is_wide(first, second), "float64" in (first.dtype, second.dtype)
+    result = backend_for(operands).box_iou(first.data, second.data, fmt, shape, wide, wide_result)
+    return deliver(result, operands)
+
+
+def gradient(own: Operand, partners: Operand, pairs: Operand, fmt: str) -> Array:
+    """The gradient by `own`, as (sets, N, 4). `pairs` is (..., N, M), and IoU is symmetric in its two boxes.
+
+    A box that is broadcast meets the partners of every matrix it serves, one matrix after another.
+    """
+    operands = own, partners, pairs
+    library = np if own.gpu is None else sys.modules["torch"]
+    *batch, height, width = pairs.data.shape
+    sizes = (1,) * (pairs.data.ndim - own.data.ndim) + tuple(own.data.shape[:-2])
+    shared = tuple(axis for axis, size in enumerate(sizes) if size != batch[axis])
+    sets, length = math.prod(sizes), math.prod(batch[axis] for axis in shared) * width
+    end, moved = len(batch), len(shared)
+    others = library.broadcast_to(partners.data, (*batch, width, 4))
+    others = library.moveaxis(others, shared, tuple(range(end - moved, end))).reshape(sets, length, 4)
+    upstream = library.moveaxis(pairs.data, shared, tuple(range(end + 1 - moved, end + 1)))
+    arrays = own.data.reshape(sets, height, 4), others, upstream.reshape(sets, height, length)
+    result = backend_for(operands).box_iou_backward(*arrays, fmt, _is_wide(own, partners))
+    return deliver(result, operands, own.dtype)
+
+
+def _is_wide(first: Operand, second: Operand) -> bool:
+    return first.dtype not in NARROW_FLOATS or second.dtype not in NARROW_FLOATS
 
 
 def _result_shape(shape1: tuple[int, ...], shape2: tuple[int, ...]) -> tuple[int, ...]:

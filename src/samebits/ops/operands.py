@@ -3,6 +3,7 @@
 import functools
 import importlib
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -47,7 +48,7 @@ def receive_boxes(name: str, value: Array, *, batched: bool = False) -> Operand:
     raise ValueError(f"{name} must have shape ({'..., ' if batched else ''}N, 4), got {tuple(shape)}")
 
 
-def backend_for(operands: tuple[Operand, ...]) -> ModuleType:
+def same_device(operands: tuple[Operand, ...]) -> None:
     first = operands[0]
     for other in operands:
         if other.gpu != first.gpu:
@@ -55,15 +56,35 @@ def backend_for(operands: tuple[Operand, ...]) -> ModuleType:
                 f"{first.name} and {other.name} must be on the same device, "
                 f"got {first.gpu or 'cpu'} and {other.gpu or 'cpu'}"
             )
-    return _cpu_backend() if first.gpu is None else _cuda_backend()
 
 
-def deliver(result: Any, operands: tuple[Operand, ...]) -> Array:
-    """Return `result` as a tensor if any operand came as one."""
+def backend_for(operands: tuple[Operand, ...]) -> ModuleType:
+    same_device(operands)
+    return _cpu_backend() if operands[0].gpu is None else _cuda_backend()
+
+
+def deliver(result: Any, operands: tuple[Operand, ...], dtype: str | None = None) -> Array:
+    """Return `result` as a tensor if any operand came as one. A CPU result is rounded to `dtype` first."""
+    if operands[0].gpu is not None:
+        return result
+    if dtype is not None and (dtype == "bfloat16" or result.dtype != dtype):
+        result = _cpu_backend().narrow(result, dtype)
     for operand in operands:
-        if operand.is_tensor and operand.gpu is None:
-            return sys.modules["torch"].from_numpy(result)
+        if operand.is_tensor:
+            torch = sys.modules["torch"]
+            return (
+                torch.from_numpy(result).view(torch.bfloat16)
+                if dtype == "bfloat16"
+                else torch.from_numpy(result)
+            )
     return result
+
+
+def tracks_gradient(values: Sequence[Array]) -> bool:
+    for value in values:
+        if getattr(value, "requires_grad", False):
+            return sys.modules["torch"].is_grad_enabled()
+    return False
 
 
 def _receive_tensor(torch: ModuleType, name: str, tensor: Any, dtypes: frozenset[str]) -> Operand:
@@ -98,7 +119,8 @@ def _to_numpy(name: str, value: object) -> np.ndarray:
 def _checked_dtype(name: str, dtype: object, allowed: frozenset[str]) -> str:
     dtype_name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
     if dtype_name not in allowed:
-        raise TypeError(f"{name} must hold float16, bfloat16, float32, float64 or integers, got {dtype_name}")
+        rest = "float32 or float64" if allowed == FLOATS else "float32, float64 or integers"
+        raise TypeError(f"{name} must hold float16, bfloat16, {rest}, got {dtype_name}")
     return dtype_name
 
 

@@ -3,13 +3,17 @@
 import functools
 import math
 import operator
+from collections.abc import Callable
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from samebits.formulas import order
 from samebits.ops.operands import FLOATS, NARROW_FLOATS
+
+R = TypeVar("R")
+_CONSTANTS = frozenset({bool, int, float, str})
 
 
 class KeyRange(NamedTuple):
@@ -21,6 +25,21 @@ class KeyRange(NamedTuple):
 
 EVERY_KEY = KeyRange(-(2**63), 2**63 - 1)
 NO_KEY = KeyRange(1, 0)
+
+
+def remembered(check: Callable[..., R]) -> Callable[..., R]:
+    """Skip a check that has passed before, for arguments that cannot have changed since."""
+    cached = functools.lru_cache(maxsize=256, typed=True)(check)
+
+    def checked(*arguments: Any) -> R:
+        for value in arguments:
+            if type(value) not in _CONSTANTS and not (
+                isinstance(value, tuple) and {*map(type, value)} == {int}
+            ):
+                return check(*arguments)
+        return cached(*arguments)
+
+    return checked
 
 
 def real_number(name: str, value: Any) -> float:
@@ -38,14 +57,26 @@ def real_number(name: str, value: Any) -> float:
     return value
 
 
-def whole_number(name: str, value: Any) -> int:
-    """A Python int that is not negative."""
+def flag(name: str, value: Any) -> bool:
+    if value is True or value is False:
+        return value
+    if not isinstance(value, (int, np.integer, np.bool_)) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def integer(name: str, value: Any) -> int:
     try:
         if isinstance(value, bool):
             raise TypeError
-        number = operator.index(value)
+        return operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer, got {type(value).__name__}") from None
+
+
+def whole_number(name: str, value: Any) -> int:
+    """A Python int that is not negative."""
+    number = integer(name, value)
     if number < 0:
         raise ValueError(f"{name} must be 0 or more, got {number}")
     return number

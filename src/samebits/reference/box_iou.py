@@ -22,6 +22,36 @@ def box_iou(boxes1: np.ndarray, boxes2: np.ndarray, fmt: str = "xyxy") -> np.nda
     return iou.astype(np.float64 if "float64" in (boxes1.dtype.name, boxes2.dtype.name) else np.float32)
 
 
+@np.errstate(all="ignore")
+def box_iou_backward(
+    grad: np.ndarray, boxes1: np.ndarray, boxes2: np.ndarray, fmt: str = "xyxy"
+) -> np.ndarray:
+    """The gradient by (N, 4) `boxes1`. For that by `boxes2`, swap the two and transpose `grad`."""
+    number = computing_type(boxes1, boxes2)
+    own, total = boxes1.astype(number), np.zeros(boxes1.shape, number)
+    area = _corners_and_area(own, fmt)[4][:, None]
+    low, high = np.split(np.stack(_corners_and_area(own, fmt)[:4], 1), 2, 1)
+    size = high - low if fmt == "xyxy" else own[:, 2:]
+    for other, upstream in zip(boxes2.astype(number), grad.astype(number).T, strict=True):
+        *corners, other_area = _corners_and_area(other, fmt)
+        other_low, other_high = np.split(np.array(corners), 2)
+        sides = np.minimum(high, other_high) - np.maximum(low, other_low)
+        union = (area + other_area) - sides[:, :1] * sides[:, 1:]
+        iou = box_iou(own, other[None], fmt)
+        quotient = upstream[:, None] / union
+        by_sides = (quotient + quotient * iou) * sides[:, ::-1]
+        by_size = -(quotient * iou) * size[:, ::-1]
+        by_low = -np.select([low > other_low, low == other_low], [by_sides, by_sides / 2])
+        by_high = np.select([high < other_high, high == other_high], [by_sides, by_sides / 2])
+        terms = {
+            "xyxy": (by_low - by_size, by_high + by_size),
+            "xywh": (by_low + by_high, by_high + by_size),
+            "cxcywh": (by_low + by_high, (by_high - by_low) / 2 + by_size),
+        }
+        total += np.where(iou > 0, np.hstack(terms[fmt]), 0)
+    return np.where(np.isnan(total), np.nan, total).astype(boxes1.dtype)
+
+
 def _corners_and_area(boxes: np.ndarray, fmt: str) -> tuple[np.ndarray, ...]:
     a, b, c, d = np.moveaxis(boxes, -1, 0)
     if fmt == "xyxy":

@@ -1,0 +1,87 @@
+"""A region's samples on the CPU, listed once per axis, since a sample's y and x are independent."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.cpu import simd
+from samebits.cpu.formulas import roi
+from samebits.cpu.jit import helper, kernel
+from samebits.ops.pooling import Level, Pooling
+
+BAD, OTHER_LEVEL = -1, -2  # stand in for a region's image
+
+_in_level, _image_of, _make_axis = roi.in_level, roi.image_of, roi.make_axis
+_position, _samples_near_map, _taps = roi.position, roi.samples_near_map, roi.taps
+
+
+class Regions(NamedTuple):
+    images: np.ndarray  # (K,)
+    extents: np.ndarray  # (K, 2, 2): the start and the size of a bin, along y and along x
+    samples: np.ndarray  # (K, 2): per bin, along y and along x
+
+
+def describe(boxes: np.ndarray, images: int, level: Level, pooling: Pooling) -> Regions:
+    """`boxes` is plain, and in the type of the arithmetic."""
+    count = len(boxes)
+    regions = Regions(
+        np.empty(count, np.int64), np.empty((count, 2, 2), boxes.dtype), np.zeros((count, 2), np.int64)
+    )
+    options = pooling.bins, pooling.ratio, int(pooling.aligned)
+    _describe(boxes, images, np.array(level, boxes.dtype), *options, *regions)
+    return regions
+
+
+@kernel
+def _describe(
+    boxes: np.ndarray,
+    images: int,
+    level: np.ndarray,
+    bins: tuple[int, int],
+    ratio: int,
+    aligned: int,
+    owners: np.ndarray,
+    extents: np.ndarray,
+    samples: np.ndarray,
+) -> None:
+    for row in range(len(boxes)):
+        x1, y1, x2, y2 = boxes[row, -4], boxes[row, -3], boxes[row, -2], boxes[row, -1]
+        exists, image = _image_of(simd.where(boxes.shape[1] == 5, boxes[row, 0], 0.0), images)
+        usable_y, down = _make_axis(y1, y2, level[0], aligned, bins[0], ratio)
+        usable_x, across = _make_axis(x1, x2, level[0], aligned, bins[1], ratio)
+        if not _in_level(x1, y1, x2, y2, level[1], level[2]):
+            owners[row] = OTHER_LEVEL
+        elif exists and usable_y and usable_x:
+            owners[row] = image
+            extents[row, 0, 0], extents[row, 0, 1], samples[row, 0] = down
+            extents[row, 1, 0], extents[row, 1, 1], samples[row, 1] = across
+        else:
+            owners[row] = BAD
+
+
+@helper
+def new_taps(bins: int, samples: np.ndarray, rows: np.ndarray, side: int, like: np.ndarray) -> Any:
+    """Room for one axis of any of the regions in `rows`: each bin's first tap, byte offsets, and weights."""
+    most = 0
+    for row in rows:
+        most = max(most, samples[row, side])
+    return (
+        np.zeros(bins + 1, np.int64),
+        np.empty((bins * most, 2), np.int64),
+        np.empty((bins * most, 2), like.dtype),
+    )
+
+
+@helper
+def list_taps(taps: Any, axis: Any, pixels: int, step: int) -> None:
+    """List the samples inside the map, whose pixels are `step` bytes apart."""
+    firsts, offsets, weights = taps
+    count = 0
+    for bin_index in range(len(firsts) - 1):
+        first, end = _samples_near_map(axis, bin_index, pixels)
+        for sample in range(first, end):
+            inside, low, high, low_weight, high_weight = _taps(_position(axis, bin_index, sample), pixels)
+            offsets[count, 0], offsets[count, 1] = low * step, high * step
+            weights[count, 0], weights[count, 1] = low_weight, high_weight
+            count += inside
+        firsts[bin_index + 1] = count

@@ -1,0 +1,205 @@
+"""`roi_align` on a GPU. A program pools a run of bins, counted across regions, for some channels."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from samebits.cuda.formulas import roi
+from samebits.cuda.inputs import read_number
+from samebits.cuda.launch import Kernel, blocks
+from samebits.cuda.outputs import write_tile
+from samebits.cuda.regions import divided, read_region, samples_to_visit, sampling_of
+from samebits.cuda.transpose import has_dense_planes, pack_channels
+from samebits.cuda.vectors import aligned, is_aligned, multiple, vector_width
+from samebits.ops.pooling import NHWC, Pooling
+
+# A program's bins, the channels it takes at once, its channels in all, and its warps. Programs run in the
+# order of their channels, so that the part of the maps in use stays in the second-level cache.
+PACKED_TILE = 16, 32, 128, 4
+SPACED_TILE = 128, 1, 16, 4
+LEAST_PACKED_CHANNELS = 8
+
+# NCHW maps pass through a staging copy, a slab of channels at a time, from this many samples per pixel.
+SAMPLES_PER_PIXEL_WORTH_STAGING = 2.5
+USUAL_ADAPTIVE_RATIO = 3.5
+SLAB_BYTES = 2**27
+
+_position, _taps, _blend = roi.position, roi.taps, roi.blend
+
+
+class Step(NamedTuple):
+    """A launch of `_pool`, after the arguments of `pack_channels` if it reads a staging copy."""
+
+    staged: tuple[int, tuple[int, ...], tuple[int, ...]] | None
+    grid: tuple[int, int]
+    warps: int
+    integers: tuple[Any, ...]
+    constants: tuple[Any, ...]
+
+
+def roi_align(features: Sequence[torch.Tensor], boxes: torch.Tensor, pooling: Pooling) -> torch.Tensor:
+    box_form = boxes.shape, boxes.stride()
+    result = features[0].new_empty(pooling.result_shape(box_form[0][0], features[0].shape[pooling.axes[3]]))
+    for level, maps in enumerate(features):
+        form = maps.shape, maps.stride(), maps.element_size(), is_aligned(maps)
+        for staged, grid, warps, integers, constants in _steps(*form, *box_form, level, pooling):
+            source = pack_channels(maps, *staged) if staged else maps
+            _pool.launch(grid, warps, (result, source, boxes), integers, constants)
+            del source  # so that the next slab reuses the memory
+    return result
+
+
+@functools.lru_cache(maxsize=1024)  # planning takes as long as a small call's kernels
+def _steps(
+    shape: tuple[int, ...],
+    steps: tuple[int, ...],
+    value_bytes: int,
+    start_is_aligned: bool,
+    box_shape: tuple[int, ...],
+    box_strides: tuple[int, ...],
+    level: int,
+    pooling: Pooling,
+) -> list[Step]:
+    sizes, strides = (tuple(values[axis] for axis in pooling.axes) for values in (shape, steps))
+    pixels, channels, bins = math.prod(sizes[:3]), sizes[3], box_shape[0] * math.prod(pooling.bins)
+    if not bins or not channels:
+        return []
+    sampling = sampling_of(box_shape[1], box_strides, sizes, pooling.levels[level], pooling)
+    samples = bins * (pooling.ratio or USUAL_ADAPTIVE_RATIO) ** 2 / len(pooling.levels)
+    options = pooling.wide, pooling.ratio == 2, pooling.axes == NHWC, len(pooling.levels) > 1
+
+    def step(first: int, count: int, staged: bool) -> Step:
+        read = (sizes[1] * sizes[2] * count, sizes[2] * count, count, 1) if staged else strides
+        packed = read[3] == 1 and count >= LEAST_PACKED_CHANNELS
+        rows, block, group, warps = PACKED_TILE if packed else SPACED_TILE
+        width = vector_width(staged or start_is_aligned, count, channels, *read[:3]) if packed else 1
+        return Step(
+            (first * strides[3], (*sizes[:3], count), strides) if staged else None,
+            (blocks(bins, rows), blocks(count, group)),
+            warps,
+            (sampling, read, bins, count, first, channels),
+            (*options, width, rows, block, group),
+        )
+
+    if (
+        strides[3] == 1
+        or channels < LEAST_PACKED_CHANNELS
+        or not 0 < pixels * SAMPLES_PER_PIXEL_WORTH_STAGING <= samples
+        or not has_dense_planes(sizes, strides)
+    ):
+        return [step(0, channels, False)]
+    slab = PACKED_TILE[2] * max(SLAB_BYTES // (PACKED_TILE[2] * pixels * value_bytes), 1)
+    return [step(first, min(slab, channels - first), True) for first in range(0, channels, slab)]
+
+
+@triton.jit
+def _add_sample(
+    totals: tl.tuple,
+    maps: tl.tensor,
+    step: tl.tensor,
+    lanes: tl.tensor,
+    channels: tl.tensor,
+    good: tl.tensor,
+    y: tl.tuple,
+    x: tl.tuple,
+) -> tl.tuple:
+    """Add one sample to each block of channels. One that is outside reads nothing and adds +0."""
+    added: tl.tuple = ()
+    for block in tl.static_range(len(totals)):
+        channel = lanes + block * lanes.shape[1]
+        planes, mask = maps + channel * step, (good & y[0] & x[0]) & (channel < channels)
+        corners = (
+            read_number(planes + (y[1] + x[1]), mask).to(y[3].dtype),
+            read_number(planes + (y[1] + x[2]), mask).to(y[3].dtype),
+            read_number(planes + (y[2] + x[1]), mask).to(y[3].dtype),
+            read_number(planes + (y[2] + x[2]), mask).to(y[3].dtype),
+        )
+        added += (totals[block] + _blend((y[3], y[4]), (x[3], x[4]), corners),)
+    return added
+
+
+@triton.jit
+def _offsets(axis: tl.tuple, bins: tl.tensor, sample: tl.tensor, end: tl.tensor, side: tl.tuple) -> tl.tuple:
+    """The taps of `formulas.roi`, with offsets for pixels. `side` is the map's size and stride."""
+    inside, low, high, low_weight, high_weight = _taps(_position(axis, bins, sample), side[0])
+    return inside & (sample < end), low * side[1], high * side[1], low_weight, high_weight
+
+
+@functools.partial(Kernel, registers=128)
+def _pool(
+    result: tl.tensor,
+    maps: tl.tensor,
+    boxes: tl.tensor,
+    sampling: tl.tuple,
+    strides: tl.tuple,
+    all_bins: tl.tensor,
+    channels: tl.tensor,
+    first_channel: tl.tensor,
+    all_channels: tl.tensor,
+    WIDE: tl.constexpr,
+    TWO_BY_TWO: tl.constexpr,  # the usual sampling ratio, unrolled
+    CHANNELS_LAST: tl.constexpr,
+    PYRAMID: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    GROUP: tl.constexpr,
+) -> None:
+    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    bins_x, per_region = sampling.bins_x.to(tl.uint32), (sampling.bins_y * sampling.bins_x).to(tl.uint32)
+    region, cell = rows.to(tl.uint32) // per_region, rows.to(tl.uint32) % per_region
+    bin_y, bin_x = (cell // bins_x).to(tl.int32), (cell % bins_x).to(tl.int32)
+    ratio = tl.full((), 2, tl.int32) if TWO_BY_TWO else sampling.ratio.to(tl.int32)
+    member, good, image, down, across = read_region(boxes, region, rows < all_bins, sampling, ratio, WIDE)
+    if PYRAMID:  # noqa: SIM102 (only the outer test is made while compiling)
+        if tl.max(member.to(tl.int32)) == 0:
+            return
+
+    y_side = sampling.height.to(tl.int32), multiple(strides[1].to(tl.int64), WIDTH)
+    x_side = sampling.width.to(tl.int32), multiple(strides[2].to(tl.int64), WIDTH)
+    if TWO_BY_TWO:
+        zero = tl.zeros_like(rows)
+        ys = _offsets(down, bin_y, zero, ratio, y_side), _offsets(down, bin_y, zero + 1, ratio, y_side)
+        xs = _offsets(across, bin_x, zero, ratio, x_side), _offsets(across, bin_x, zero + 1, ratio, x_side)
+    else:
+        first_y, count_y = samples_to_visit(down, bin_y, good, y_side[0])
+        first_x, count_x = samples_to_visit(across, bin_x, good & (count_y > 0), x_side[0])
+        most_y, most_x = tl.max(tl.where(count_x > 0, count_y, 0)), tl.max(count_x)
+
+    start = tl.program_id(1) * GROUP
+    own_maps = aligned(maps, start * strides[3], WIDTH) + image * multiple(strides[0].to(tl.int64), WIDTH)
+    if CHANNELS_LAST:
+        own_bins = aligned(result, first_channel + start, WIDTH) + rows.to(tl.int64) * multiple(
+            all_channels, WIDTH
+        )
+    else:
+        own_bins = result + (region.to(tl.int64) * all_channels + first_channel + start) * per_region + cell
+    channels = multiple(tl.minimum(channels - start, GROUP).to(tl.int32), WIDTH)
+    # Either way, 16 loads are in flight at once, and share the work of placing their samples.
+    BLOCKS: tl.constexpr = 1 if TWO_BY_TWO else 4
+    for first in range(0, channels, BLOCKS * BLOCK):
+        lanes = first + tl.arange(0, BLOCK)[None, :]
+        step = strides[3] if BLOCK == 1 else 1
+        totals = (tl.zeros((ROWS, BLOCK), down[0].dtype),) * BLOCKS
+        if TWO_BY_TWO:
+            for i in tl.static_range(4):
+                totals = _add_sample(totals, own_maps, step, lanes, channels, good, ys[i // 2], xs[i % 2])
+        else:
+            for i in range(most_y):
+                y = _offsets(down, bin_y, first_y + i, first_y + count_y, y_side)
+                for j in range(most_x):
+                    x = _offsets(across, bin_x, first_x + j, first_x + count_x, x_side)
+                    totals = _add_sample(totals, own_maps, step, lanes, channels, good, y, x)
+        for block in tl.static_range(BLOCKS):
+            channel, total = lanes + block * BLOCK, totals[block]
+            mean = total * 0.25 if TWO_BY_TWO else divided(total, (down[2] * across[2]).to(total.dtype))
+            spacing = channel if CHANNELS_LAST else channel.to(tl.int64) * per_region
+            mean = tl.where(good, mean, float("nan"))
+            write_tile(
+                own_bins, spacing, mean, member & (channel < channels), BLOCK > 1 and not CHANNELS_LAST
+            )
