@@ -9,9 +9,10 @@ import torch
 import typer
 
 from benchmarks import report
-from benchmarks.cases import cases
+from benchmarks.box_cases import box_cases
 from benchmarks.measure import first_call_seconds, measure
 from benchmarks.peers import absent_peers
+from benchmarks.roi_cases import roi_cases
 
 
 class Device(StrEnum):
@@ -38,7 +39,9 @@ def main(
         raise typer.BadParameter("PyTorch finds no GPU here", param_hint="--device")
     if not output.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
-    chosen = [case for case in cases(workloads) if only in f"{case.operator} {case.name}"]
+    chosen = [
+        case for case in (*box_cases(workloads), *roi_cases()) if only in f"{case.operator} {case.name}"
+    ]
     if not chosen:
         raise typer.BadParameter(f"no row matches {only!r}", param_hint="--only")
 
@@ -49,8 +52,9 @@ def main(
         run = {**report.describe(name), "first_call_seconds": first_call_seconds(name), "rows": []}
         print(report.heading(run), flush=True)
         for case in chosen:
-            run["rows"].append(measure(case, name))
-            print(report.line(run["rows"][-1]), flush=True)
+            if name in case.devices:
+                run["rows"].append(measure(case, name))
+                print(report.line(run["rows"][-1]), flush=True)
         print()
         runs.append(run)
         output.write_text(

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.cases import Case
-from benchmarks.peers import Call, our_calls, peer_calls
+from benchmarks.case import Call, Case
 
 _TURNS = 10
 _SECONDS_PER_TURN = 0.03
@@ -32,19 +31,20 @@ _PREPARE = {
 
 
 def measure(case: Case, device: str) -> dict[str, Any]:
-    expected = our_calls(case, "cpu")["samebits"]()
-    ours = our_calls(case, device)
-    if any(_as_numpy(call()).tobytes() != expected.tobytes() for call in ours.values()):
+    call_on_arrays = case.prepare("samebits", None)  # the fastest CPU peers take NumPy arrays too
+    expected, on_tensors = _as_numpy(call_on_arrays()), case.prepare("samebits", device)
+    if _as_numpy(on_tensors()).tobytes() != expected.tobytes():
         raise SystemExit(f"{case.operator} on {case.name}: samebits gives other bytes on {device} tensors")
-    timings = _time_in_turns({**ours, **peer_calls(case, device)}, device, expected)
-    # torchvision's batched_nms rounds boxes or reorders ties, so only its other CPU results bind us.
-    if device == "cpu" and case.operator != "batched_nms" and timings["torchvision"]["differences"]:
+    calls = {"samebits": on_tensors, "torchvision": case.prepare("torchvision", device)}
+    if device == "cpu":
+        calls |= {"samebits": call_on_arrays, "samebits on tensors": on_tensors, **case.other_cpu_peers()}
+    timings = _time_in_turns(calls, device, expected)
+    if device == "cpu" and case.equals_torchvision and timings["torchvision"]["differences"]:
         raise SystemExit(f"{case.operator} on {case.name}: samebits and torchvision disagree on the CPU")
-    sizes = expected.shape if case.operator == "box_iou" else [len(case.arrays[0])]
     return {
         "operator": case.operator,
         "input": case.name,
-        "sizes": list(sizes),
+        "sizes": case.sizes,
         "goals": case.goals.get(device),
         "timings": timings,
     }
@@ -64,6 +64,8 @@ def _time_in_turns(calls: dict[str, Call], device: str, expected: np.ndarray) ->
     timings, first_seconds = {}, {}
     for name, call in calls.items():
         if on_gpu:
+            call()  # torchvision's deterministic mode compiles on first use
+            torch.cuda.synchronize()
             torch.cuda.reset_peak_memory_stats()
         held = torch.cuda.memory_allocated() if on_gpu else 0
         result, first_seconds[name] = _run(call, on_gpu)
@@ -101,7 +103,8 @@ def _as_numpy(result: Any) -> np.ndarray:
 
 
 def _differences(result: np.ndarray, expected: np.ndarray) -> int:
-    """IoUs that differ, or boxes that only one of the two kept."""
+    """Values that differ, or boxes that only one of the two kept."""
     if expected.dtype.kind == "f":
+        result = result if result.shape == expected.shape else result.transpose(0, 2, 3, 1)  # a peer's NCHW
         return int(np.count_nonzero(result != expected))
     return len(np.setxor1d(result.astype(np.int64), expected))

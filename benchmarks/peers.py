@@ -1,49 +1,28 @@
-"""The implementations to time. Each gets its input in its own form before the clock starts."""
+"""The CPU peers of `nms` besides torchvision. Each gets its input in its own form before the clock starts."""
 
-import functools
-from collections.abc import Callable
 from importlib.util import find_spec
-from types import ModuleType
-from typing import Any
 
 import numpy as np
-import torch
-import torchvision
 
-import samebits
-from benchmarks.cases import IOU_THRESHOLD, Case
+from benchmarks.case import Call
 
-Call = Callable[[], Any]
+IOU_THRESHOLD = 0.5
 
 
-def our_calls(case: Case, device: str) -> dict[str, Call]:
-    if device == "cpu":  # the fastest CPU peers take NumPy arrays too
-        return {"samebits": _call(samebits, case, None), "samebits on tensors": _call(samebits, case, device)}
-    return {"samebits": _call(samebits, case, device)}
-
-
-def peer_calls(case: Case, device: str) -> dict[str, Call]:
-    calls = {"torchvision": _call(torchvision.ops, case, device)}
-    if case.every_peer and device == "cpu":
-        boxes, scores = case.arrays
-        # Some of these peers drop scores that are not positive. Ranks order the boxes alike.
-        ranks = np.empty(len(scores), np.float32)
-        ranks[np.argsort(-scores, kind="stable")] = np.arange(len(scores), 0, -1)
-        for name, (modules, prepare) in _CPU_NMS.items():
-            if all(map(find_spec, modules)):
-                calls.update({name + kind: call for kind, call in prepare(boxes, ranks).items()})
-    return calls
+def cpu_nms_calls(boxes: np.ndarray, scores: np.ndarray) -> dict[str, Call]:
+    # Some of these peers drop scores that are not positive. Ranks order the boxes alike.
+    ranks = np.empty(len(scores), np.float32)
+    ranks[np.argsort(-scores, kind="stable")] = np.arange(len(scores), 0, -1)
+    return {
+        name + kind: call
+        for name, (modules, prepare) in _CPU_NMS.items()
+        if all(map(find_spec, modules))
+        for kind, call in prepare(boxes, ranks).items()
+    }
 
 
 def absent_peers() -> list[str]:
     return [name for name, (modules, _) in _CPU_NMS.items() if not all(map(find_spec, modules))]
-
-
-def _call(library: ModuleType, case: Case, device: str | None) -> Call:
-    """For samebits and torchvision.ops, which take the same arguments. Without a device, on NumPy arrays."""
-    arrays = [torch.from_numpy(array).to(device) if device else array for array in case.arrays]
-    options = () if case.operator == "box_iou" else (IOU_THRESHOLD,)
-    return functools.partial(getattr(library, case.operator), *arrays, *options)
 
 
 def _onnxruntime(boxes: np.ndarray, scores: np.ndarray) -> dict[str, Call]:
