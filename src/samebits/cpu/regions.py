@@ -9,54 +9,62 @@ from samebits.cpu.formulas import roi
 from samebits.cpu.jit import helper, kernel
 from samebits.ops.pooling import Level, Pooling
 
-BAD, OTHER_LEVEL = -1, -2  # stand in for a region's image
-
 _in_level, _image_of, _make_axis = roi.in_level, roi.image_of, roi.make_axis
 _position, _samples_near_map, _taps = roi.position, roi.samples_near_map, roi.taps
 
 
 class Regions(NamedTuple):
-    images: np.ndarray  # (K,)
+    """The regions of one level. The last three arrays have a place for every row of the boxes."""
+
+    good: np.ndarray  # their rows
+    bad: np.ndarray
+    work: int  # about how many samples lie inside the maps
+    images: np.ndarray
     extents: np.ndarray  # (K, 2, 2): the start and the size of a bin, along y and along x
     samples: np.ndarray  # (K, 2): per bin, along y and along x
 
 
-def describe(boxes: np.ndarray, images: int, level: Level, pooling: Pooling) -> Regions:
-    """`boxes` is plain, and in the type of the arithmetic."""
-    count = len(boxes)
-    regions = Regions(
-        np.empty(count, np.int64), np.empty((count, 2, 2), boxes.dtype), np.zeros((count, 2), np.int64)
-    )
-    options = pooling.bins, pooling.ratio, int(pooling.aligned)
-    _describe(boxes, images, np.array(level, boxes.dtype), *options, *regions)
-    return regions
+def describe(boxes: np.ndarray, sizes: tuple[int, ...], level: Level, pooling: Pooling) -> Regions:
+    """`boxes` is plain, and in the type of the arithmetic. `sizes` is the maps' images, height and width."""
+    count, options = len(boxes), (pooling.bins, pooling.ratio, int(pooling.aligned))
+    tables = np.empty(count, np.int64), np.empty((count, 2, 2), boxes.dtype), np.empty((count, 2), np.int64)
+    rows = np.empty(count, np.int64)
+    good, bad, work = _describe(boxes, sizes, np.array(level, boxes.dtype), *options, rows, *tables)
+    return Regions(rows[:good], rows[count - bad :], work, *tables)
 
 
 @kernel
 def _describe(
     boxes: np.ndarray,
-    images: int,
+    sizes: tuple[int, ...],
     level: np.ndarray,
     bins: tuple[int, int],
     ratio: int,
     aligned: int,
-    owners: np.ndarray,
+    rows: np.ndarray,
+    images: np.ndarray,
     extents: np.ndarray,
     samples: np.ndarray,
-) -> None:
+) -> tuple[int, int, int]:
+    """Good rows fill `rows` from the front, and bad ones from the back."""
+    good = bad = work = 0
     for row in range(len(boxes)):
         x1, y1, x2, y2 = boxes[row, -4], boxes[row, -3], boxes[row, -2], boxes[row, -1]
-        exists, image = _image_of(simd.where(boxes.shape[1] == 5, boxes[row, 0], 0.0), images)
+        if not _in_level(x1, y1, x2, y2, level[1], level[2]):
+            continue
+        exists, images[row] = _image_of(simd.where(boxes.shape[1] == 5, boxes[row, 0], 0.0), sizes[0])
         usable_y, down = _make_axis(y1, y2, level[0], aligned, bins[0], ratio)
         usable_x, across = _make_axis(x1, x2, level[0], aligned, bins[1], ratio)
-        if not _in_level(x1, y1, x2, y2, level[1], level[2]):
-            owners[row] = OTHER_LEVEL
-        elif exists and usable_y and usable_x:
-            owners[row] = image
+        if exists and usable_y and usable_x:
             extents[row, 0, 0], extents[row, 0, 1], samples[row, 0] = down
             extents[row, 1, 0], extents[row, 1, 1], samples[row, 1] = across
+            rows[good], good = row, good + 1
+            most_y, most_x = 2 * (sizes[1] + bins[0]), 2 * (sizes[2] + bins[1])
+            work += 1 + min(down[2] * bins[0], most_y) * min(across[2] * bins[1], most_x)
         else:
-            owners[row] = BAD
+            bad += 1
+            rows[-bad] = row
+    return good, bad, work
 
 
 @helper

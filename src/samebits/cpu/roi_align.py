@@ -3,6 +3,8 @@
 Threads own disjoint parts of the result, so their number has no say in any sum.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,14 +12,14 @@ import numpy as np
 from samebits.cpu import threads
 from samebits.cpu.jit import plain
 from samebits.cpu.memory import view
-from samebits.cpu.regions import BAD, Regions, describe
+from samebits.cpu.regions import Regions, describe
 from samebits.cpu.roi_kernels import LANES, transpose, visit
 from samebits.ops.pooling import NCHW, Pooling, Shape
 
 SAMPLES_PER_THREAD = 400_000  # counting each channel
 
 # The kernels want a pixel's channels side by side, so NCHW maps pass through a staging copy, a slab of
-# channels at a time. That pays once the samples have touched enough pixels.
+# channels at a time. On two EPYC cores that breaks even at about 16 pixels per sample.
 PIXELS_PER_SAMPLE_WORTH_STAGING = 16
 BAND = 16  # rows of the map
 SLAB_BYTES = 2**22
@@ -30,9 +32,10 @@ def roi_align(features: Sequence[np.ndarray], boxes: np.ndarray, pooling: Poolin
     boxes, order = plain(boxes, number), pooling.axes
     result = np.empty(pooling.result_shape(len(boxes), features[0].shape[order[3]]), number)
     for maps, level in zip(features, pooling.levels, strict=True):
-        regions = describe(boxes, len(maps), level, pooling)
-        result[regions.images == BAD] = np.nan
-        _run(False, _widened(maps, number).transpose(order), result.transpose(order), regions)
+        maps = _widened(maps, number).transpose(order)
+        regions = describe(boxes, maps.shape[:3], level, pooling)
+        result[regions.bad] = np.nan
+        _run(False, maps, result.transpose(order), regions)
     return result
 
 
@@ -48,87 +51,71 @@ def roi_align_backward(
             maps = np.zeros((images, height, width, channels), number)
         else:
             maps = np.zeros((images, channels, height, width), number).transpose(NCHW)
-        _run(True, maps, bins, describe(boxes, images, level, pooling))
-        results.append(maps.transpose(np.argsort(pooling.axes)))
+        _run(True, maps, bins, describe(boxes, maps.shape[:3], level, pooling))
+        results.append(maps.transpose(0, 3, 1, 2) if pooling.axes == NCHW else maps)
     return results
 
 
 def _widened(array: np.ndarray, number: type[np.floating]) -> np.ndarray:
+    if array.dtype == number:
+        return array
     with np.errstate(invalid="ignore"):  # a signalling NaN
-        return array.astype(number, copy=False)
+        return array.astype(number)
 
 
 def _run(backward: bool, maps: np.ndarray, bins: np.ndarray, regions: Regions) -> None:
-    rows = np.flatnonzero(regions.images >= 0)
-    images, height, width, channels = maps.shape
+    rows, (images, height, width, channels) = regions.good, maps.shape
     if not len(rows) or not channels:
         return
-    samples = np.minimum(regions.samples * bins.shape[1:3], 2 * np.array([height, width]) + bins.shape[1:3])
-    work = int(samples.prod(1).sum()) + len(rows)  # per channel, roughly
-    plane_bytes = height * width * maps.itemsize
+    threads_worth, images = regions.work * channels / SAMPLES_PER_THREAD, min(images, len(rows))
+    slab_bytes = LANES * height * width * maps.itemsize
     staged = (
         channels >= LANES
         and maps.strides[1:3] == (width * maps.itemsize, maps.itemsize)
-        and LANES * plane_bytes <= STAGING_BYTES
-        and work * PIXELS_PER_SAMPLE_WORTH_STAGING >= min(images, len(rows)) * height * width
+        and slab_bytes <= STAGING_BYTES
+        and regions.work * PIXELS_PER_SAMPLE_WORTH_STAGING >= images * height * width
     )
+    if not staged and threads_worth < 2:
+        _visit(backward, maps, bins, rows, regions)
+        return
     if not backward:  # any order will do, and neighbours find each other's pixels in the cache
-        corners = regions.extents[rows, :, 0]
-        rows = rows[
-            np.lexsort(
-                (corners[:, 1], corners[:, 0].clip(0, height).astype(int) // BAND, regions.images[rows])
-            )
-        ]
+        top, left = regions.extents[rows, :, 0].T
+        rows = rows[np.lexsort((left, top.clip(0, height).astype(int) // BAND, regions.images[rows]))]
     if not backward and not staged:
-        grain = 1 + len(rows) * SAMPLES_PER_THREAD // (work * channels)
+        grain = 1 + int(len(rows) / threads_worth)
         threads.share(
             lambda start, stop: _visit(False, maps, bins, rows[start:stop], regions), len(rows), grain
         )
         return
 
-    slabs_wanted = -(-threads.thread_count() // min(images, len(rows)))
-    slab = LANES * -(-channels // (LANES * slabs_wanted))
+    slabs_wanted = math.ceil(min(threads.thread_count(), threads_worth) / images)
+    slab = LANES * math.ceil(channels / (LANES * slabs_wanted))
     if staged:
-        slab = min(slab, LANES * max(SLAB_BYTES // (LANES * plane_bytes), 1))
+        slab = min(slab, LANES * max(SLAB_BYTES // slab_bytes, 1))
     tasks = list(_tasks(rows, regions.images[rows], channels, slab))
-    grain = 1 + len(tasks) * SAMPLES_PER_THREAD // (work * channels)
-
-    def in_place(start: int, stop: int) -> None:
-        for _, own_rows, part in tasks[start:stop]:
-            _visit(True, maps[..., part], bins[..., part], own_rows, regions)
-
-    def through_staging(start: int, stop: int) -> None:
-        staging = _aligned_empty((height, width, slab), maps.dtype)
-        for image, own_rows, part in tasks[start:stop]:
-            planes = maps[image, :, :, part]
-            count = planes.shape[2]
-            planar, packed = (
-                (planes.ctypes.data, planes.strides[2]),
-                (staging.ctypes.data, staging.strides[1]),
-            )
-            if backward:
-                staging.fill(0)
-            else:
-                transpose(planar, packed, count, height * width, regions.extents)
-            every_image = np.broadcast_to(staging[..., :count], (images, height, width, count))
-            _visit(backward, every_image, bins[..., part], own_rows, regions)
-            if backward:
-                transpose(packed, planar, height * width, count, regions.extents)
-
     if staged:
-        most_threads = max(STAGING_BYTES // (slab * plane_bytes), 1)
-        threads.share(through_staging, len(tasks), max(grain, -(-len(tasks) // most_threads)))
-    else:
-        threads.share(in_place, len(tasks), grain)
+        threads_worth = min(threads_worth, max(STAGING_BYTES * LANES // (slab * slab_bytes), 1))
+
+    def work(start: int, stop: int) -> None:
+        staging = _aligned_empty((height, width, slab), maps.dtype) if staged else None
+        for image, own_rows, part in tasks[start:stop]:
+            if staging is None:
+                _visit(backward, maps[..., part], bins[..., part], own_rows, regions)
+            else:
+                _visit_staged(backward, maps[image, ..., part], staging, bins[..., part], own_rows, regions)
+
+    threads.share(work, len(tasks), math.ceil(len(tasks) / threads_worth))
 
 
 def _tasks(
     rows: np.ndarray, images: np.ndarray, channels: int, slab: int
 ) -> Iterator[tuple[int, np.ndarray, slice]]:
     """Each image that has regions, their rows in order, and a slab of channels."""
-    order = np.argsort(images, kind="stable")
-    used, firsts = np.unique(images[order], return_index=True)
-    for image, own_rows in zip(used.tolist(), np.split(rows[order], firsts[1:]), strict=True):
+    by_image = defaultdict(list)
+    for row, image in zip(rows.tolist(), images.tolist(), strict=True):
+        by_image[image].append(row)
+    for image, listed in by_image.items():
+        own_rows = np.array(listed, np.int64)
         for first in range(0, channels, slab):
             yield image, own_rows, slice(first, first + slab)
 
@@ -141,4 +128,25 @@ def _aligned_empty(shape: tuple[int, int, int], dtype: np.dtype) -> np.ndarray:
 
 
 def _visit(backward: bool, maps: np.ndarray, bins: np.ndarray, rows: np.ndarray, regions: Regions) -> None:
-    visit(backward, view(maps), maps.shape[1:], view(bins), bins.shape[1:3], rows, *regions)
+    visit(backward, view(maps), maps.shape[1:], view(bins), bins.shape[1:3], rows, *regions[3:])
+
+
+def _visit_staged(
+    backward: bool,
+    planes: np.ndarray,
+    staging: np.ndarray,
+    bins: np.ndarray,
+    rows: np.ndarray,
+    regions: Regions,
+) -> None:
+    """`planes` is one image's, and all of `rows` lie in that image."""
+    pixels, channels = planes.shape[0] * planes.shape[1], planes.shape[2]
+    address, *strides = view(staging)
+    planar, packed = (planes.ctypes.data, planes.strides[2]), (address, strides[1])
+    if backward:
+        staging.fill(0)
+    else:
+        transpose(planar, packed, channels, pixels, regions.extents)
+    visit(backward, (address, 0, *strides), planes.shape, view(bins), bins.shape[1:3], rows, *regions[3:])
+    if backward:
+        transpose(packed, planar, pixels, channels, regions.extents)
