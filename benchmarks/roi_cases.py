@@ -28,6 +28,7 @@ def roi_cases() -> Iterator[Case]:
         yield _case(operator, "14 x 14", bins=14)
         yield _case(operator, "float16", dtype="f2")
         yield _case(operator, "whole map, adaptive", "whole", ratio=-1)
+        yield _case(operator, "one region", "one")
     yield _case("roi_align_backward", "clustered", "clustered", goals={"cuda": (1, 1)})
     yield _case("roi_align_backward", "padded", "padded", goals={"cuda": (0.33, 1)})
     yield Case(
@@ -51,6 +52,8 @@ def _regions(kind: str) -> np.ndarray:
     draw = Generator(4)
     if kind == "padded":
         return np.zeros((1024, 5), "f4")
+    if kind == "one":
+        return _regions("scattered")[:1]
     if kind == "whole":
         return np.float32([[row // 32, 0, 0, *IMAGE] for row in range(64)])
     if kind == "clustered":

@@ -64,11 +64,11 @@ def main(fusion):
     kernels = [item for item in gc.get_objects() if type(item) is launch.Kernel]
     found = {kernel.function.__name__: None for kernel in kernels}  # None stays for one never compiled
 
-    def compile_instead(kernel, grid, warps, tensors, integers, constants):
+    def compile_instead(kernel, grid, warps, tensors, integers, constants, registers=None):
         name, dtypes = kernel.function.__name__, [tensor.dtype for tensor in tensors]
         if name == "_measure":  # the host reads its result
             tensors[0][:] = torch.tensor([0, 20, 0, 20, 3, 3, 1600])
-        variant = kernel.compile(warps, dtypes, integers, constants, GPUTarget("cuda", 90, 32))
+        variant = kernel.compile(warps, dtypes, integers, constants, registers, GPUTarget("cuda", 90, 32))
         found[name] = sorted(violations(variant.asm["ptx"]).union(found[name] or ()))
 
     launch.Kernel.launch = compile_instead

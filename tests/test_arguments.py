@@ -33,9 +33,11 @@ def test_importing_loads_no_compiler_and_numpy_input_loads_no_torch():
 import sys, samebits
 print([name for name in ("torch", "triton", "numba") if name in sys.modules])
 samebits.nms([[0, 0, 1, 1]], [1], 0.5)
+samebits.roi_align([[[[1.0]]]], [[[0, 0, 1, 1]]], 1)
 print([name for name in ("torch", "triton") if name in sys.modules])
+print(samebits.torch.RoIAlign.__name__, hasattr(samebits, "jax"))
 """
-    assert run_python("-c", program).split() == ["[]", "[]"]
+    assert run_python("-c", program).split() == ["[]", "[]", "RoIAlign", "False"]
 
 
 def test_results_come_back_in_the_library_they_came_from():

@@ -181,3 +181,22 @@ def test_float64_gradients_round_to_bfloat16_once(device):
     wanted = np.array([[1 + 2**-8 + 2**-40], [1 + 3 * 2**-8 - 2**-40]])
     by_own, _ = iou_gradients(device, own, np.array([[-1.0, -1, 3, 3]]), 16 * wanted)
     assert by_own[:, 2].tolist() == [0x3F81, 0x3F81]
+
+
+@pytest.mark.parametrize(("height", "width"), [(2, 31), (2, 33), (70, 3000)])
+def test_box_iou_sums_long_rows_in_order(device, height, width):
+    if not device.is_real and width > 100:
+        pytest.skip("needs a GPU")
+    first, second = np.split(overlapping(height + width, "f4"), [height])
+    grad = Generator(5).uniform(-1, 1, height, width).astype("f4")
+    by_first, by_second = iou_gradients(device, first, second, grad)
+    assert_same_bytes(by_first, reference.box_iou_backward(grad, first, second))
+    assert_same_bytes(by_second, reference.box_iou_backward(grad.T, second, first))
+
+
+def test_a_large_channels_last_bfloat16_gradient(fast_device):
+    maps = torch.zeros(2, 40, 25, 30, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last)
+    maps, boxes = fast_device.put(maps).requires_grad_(), Generator(6).regions(30, 2, 25, 30)
+    (found,) = torch.autograd.grad(samebits.roi_align(maps, fast_device.put(boxes), 3).sum(), maps)
+    expected = reference.roi_align_backward(np.ones((30, 40, 3, 3), "f4"), boxes, maps.shape)
+    assert_same_bytes(as_numpy(found), as_numpy(torch.from_numpy(expected).bfloat16()))

@@ -89,7 +89,9 @@ def test_gpu_staging(tune, worth_staging):
 
 
 @pytest.mark.usefixtures("few_programs")
-@pytest.mark.parametrize(("ratio", "dtype", "layout"), [(2, "f2", "NCHW"), (-1, "f4", "NHWC")])
+@pytest.mark.parametrize(
+    ("ratio", "dtype", "layout"), [(2, "f2", "NCHW"), (-1, "f4", "NHWC"), (1, "f8", "NCHW")]
+)
 @pytest.mark.parametrize(
     ("module", "constants"),
     [

@@ -3,9 +3,20 @@
 The names in `__all__` and in `samebits.torch.__all__` are the public interface. All else is internal.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from samebits.ops.box_iou import box_iou
 from samebits.ops.nms import batched_nms, nms
 from samebits.ops.roi_align import multiscale_roi_align, roi_align, roi_align_backward
 
 __version__ = "0.1.0"
 __all__ = ["batched_nms", "box_iou", "multiscale_roi_align", "nms", "roi_align", "roi_align_backward"]
+
+if not TYPE_CHECKING:  # which would take every misspelt name for a module
+
+    def __getattr__(name: str) -> object:
+        """`samebits.torch` loads PyTorch, so it waits until it is used."""
+        if name != "torch":
+            raise AttributeError(f"module 'samebits' has no attribute {name!r}")
+        return importlib.import_module("samebits.torch")

@@ -12,7 +12,7 @@ from samebits.cuda.outputs import write_number
 # per thread did best; 200 x 200,000 took 141 µs so, and 261 µs with tiles of 32 x 128.
 TILES = ((4, 512, 4), (8, 128, 1), (32, 16, 1), (128, 1, 1))
 
-SUMMING_BOXES = 32
+PARTNERS_AT_ONCE = 32  # a warp
 
 _iou, _pair_gradient = iou.iou, iou.pair_gradient
 _as_xyxy, _as_xywh, _as_cxcywh = iou.gradient_as_xyxy, iou.gradient_as_xywh, iou.gradient_as_cxcywh
@@ -49,11 +49,11 @@ def box_iou_backward(
     result = boxes.new_empty(boxes.shape)
     if result.numel():
         _sum_pairs.launch(
-            (sets * blocks(height, SUMMING_BOXES), 1),
+            (sets * height, 1),
             1,
             (result, boxes, partners, upstream),
             (height, width, boxes.stride(), partners.stride(), upstream.stride()),
-            (fmt, wide, SUMMING_BOXES),
+            (fmt, wide, PARTNERS_AT_ONCE),
         )
     return result
 
@@ -107,31 +107,33 @@ def _sum_pairs(
     pair_steps: tl.tuple,
     FORMAT: tl.constexpr,
     WIDE: tl.constexpr,
-    BOXES: tl.constexpr,
+    LANES: tl.constexpr,
 ) -> None:
-    """A thread takes one box through its partners, in order."""
-    per_set = tl.cdiv(height, BOXES).to(tl.int32)
-    matrix = (tl.program_id(0) // per_set).to(tl.int64)
-    rows = (tl.program_id(0) % per_set).to(tl.int64) * BOXES + tl.arange(0, BOXES)
-    boxes, partners, mask = boxes + matrix * box_steps[0], partners + matrix * partner_steps[0], rows < height
-    a, b, c, d = read_coordinates(boxes, rows, box_steps[1], box_steps[2], mask, WIDE)
-    box = read_box(boxes, rows, box_steps[1], box_steps[2], mask, FORMAT, WIDE)
+    """A warp takes one box. It works out a run of pairs side by side, then adds them in order."""
+    lanes, place = tl.arange(0, LANES), tl.program_id(0).to(tl.int64)
+    matrix, rows = place // height, place % height + 0 * lanes
+    boxes, partners = boxes + matrix * box_steps[0], partners + matrix * partner_steps[0]
+    a, b, c, d = read_coordinates(boxes, rows, box_steps[1], box_steps[2], True, WIDE)
+    box = read_box(boxes, rows, box_steps[1], box_steps[2], True, FORMAT, WIDE)
     pairs = upstream + matrix * pair_steps[0] + rows * pair_steps[1]
-    totals = tl.zeros_like(a), tl.zeros_like(a), tl.zeros_like(a), tl.zeros_like(a)
-    for column in tl.range(0, width, loop_unroll_factor=4):
-        other = read_box(partners, 0 * rows + column, partner_steps[1], partner_steps[2], mask, FORMAT, WIDE)
-        counts, by = _pair_gradient(box, other, read_number(pairs + column * pair_steps[2], mask).to(a.dtype))
+    totals = (tl.zeros_like(a),) * 4
+    for start in range(0, width, LANES):
+        columns = start + lanes
+        other = read_box(partners, columns, partner_steps[1], partner_steps[2], columns < width, FORMAT, WIDE)
+        pair = read_number(pairs + columns * pair_steps[2], columns < width).to(a.dtype)
+        counts, by = _pair_gradient(box, other, pair)
         if FORMAT == "xyxy":
             terms = _as_xyxy(by, a, b, c, d)
         elif FORMAT == "xywh":
             terms = _as_xywh(by, a, b, c, d)
         else:
             terms = _as_cxcywh(by, a, b, c, d)
-        totals = (
-            totals[0] + tl.where(counts, terms[0], 0.0),
-            totals[1] + tl.where(counts, terms[1], 0.0),
-            totals[2] + tl.where(counts, terms[2], 0.0),
-            totals[3] + tl.where(counts, terms[3], 0.0),
-        )
+        for lane in tl.range(0, tl.max(tl.where(counts, lanes + 1, 0)), loop_unroll_factor=8):
+            added: tl.tuple = ()
+            for index in tl.static_range(4):
+                added += (
+                    totals[index] + tl.gather(tl.where(counts, terms[index], 0.0), 0 * lanes + lane, 0),
+                )
+            totals = added
     for index in tl.static_range(4):
-        write_number(result + (matrix * height + rows) * 4 + index, totals[index], mask)
+        write_number(result + place * 4 + index + lanes, totals[index], lanes == 0)

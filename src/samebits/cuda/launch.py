@@ -29,13 +29,9 @@ class Kernel:
     """A Triton kernel whose parameters are tensors, then int64 values or tuples of them, then constants.
 
     There are no float parameters, which Triton would round to float32: pass a float's bits.
-
-    Left alone, the assembler saves registers by waiting for each load before it starts the next. A kernel
-    that must keep many in flight names the `registers` that a thread may use.
     """
 
-    def __init__(self, function: Callable[..., None], registers: int | None = None) -> None:
-        self.registers = registers
+    def __init__(self, function: Callable[..., None]) -> None:
         self.function = triton.jit(function)
         self._interpreted = not isinstance(self.function, triton.JITFunction)  # TRITON_INTERPRET=1
         self._variants: dict[tuple[Any, ...], Any] = {}
@@ -47,23 +43,28 @@ class Kernel:
         tensors: Sequence[torch.Tensor],
         integers: Sequence[int | tuple[int, ...]],
         constants: tuple[Any, ...],
+        registers: int | None = None,
     ) -> None:
-        """Run on the device of the tensors, in the caller's current stream for it."""
+        """Run on the device of the tensors, in the caller's current stream for it.
+
+        Left alone, the assembler saves registers by waiting for each load before it starts the next. A kernel
+        that must keep many in flight names the `registers` that a thread may use.
+        """
         if self._interpreted:
             self.function[grid](*tensors, *integers, *constants)
             return
         device = tensors[0].get_device()
         if device != torch._C._cuda_getDevice():
             with torch.cuda.device(device):
-                self.launch(grid, warps, tensors, integers, constants)
+                self.launch(grid, warps, tensors, integers, constants, registers)
             return
         dtypes = [tensor.dtype for tensor in tensors]
-        key = (device, warps, constants, *dtypes)
+        key = (device, warps, registers, constants, *dtypes)
         variant = self._variants.get(key)
         if variant is None:
             with _LOADING:
                 if key not in self._variants:
-                    compiled = self.compile(warps, dtypes, integers, constants)
+                    compiled = self.compile(warps, dtypes, integers, constants, registers)
                     self._variants[key] = compiled.run, compiled  # reading `run` loads the code
             variant = self._variants[key]
         run, compiled = variant
@@ -77,6 +78,7 @@ class Kernel:
         dtypes: Sequence[torch.dtype],
         integers: Sequence[int | tuple[int, ...]],
         constants: tuple[Any, ...],
+        registers: int | None,
         target: Any = None,
     ) -> Any:
         """Compile for `target`, or for the current device. Of `integers`, only the form counts."""
@@ -88,7 +90,7 @@ class Kernel:
         ]
         values = dict(zip(names[len(dtypes) + len(integers) :], constants, strict=True))
         source = ASTSource(self.function, dict(zip(names, types, strict=True)), values)
-        return triton.compile(source, target, {**OPTIONS, "num_warps": warps, "maxnreg": self.registers})
+        return triton.compile(source, target, {**OPTIONS, "num_warps": warps, "maxnreg": registers})
 
 
 def _integer_type(value: int | tuple[int, ...]) -> Any:

@@ -19,14 +19,17 @@ from samebits.cuda.vectors import aligned, is_aligned, multiple, vector_width
 from samebits.ops.pooling import NHWC, Pooling
 
 # A program's bins, the channels it takes at once, its channels in all, and its warps. Programs run in the
-# order of their channels, so that the part of the maps in use stays in the second-level cache.
-PACKED_TILE = 16, 32, 128, 4
+# order of their channels, so that the part of the maps in use stays in the second-level cache. On an H100,
+# the benchmark's NHWC kernel takes 86 µs so, and 105 µs with all 256 channels in each program.
+PACKED_TILE = 16, 32, 128, 4  # for a pixel's channels side by side
 SPACED_TILE = 128, 1, 16, 4
 LEAST_PACKED_CHANNELS = 8
 
-# NCHW maps pass through a staging copy, a slab of channels at a time, from this many samples per pixel.
+# NCHW maps pass through a staging copy, a slab of channels at a time, once they have this many samples per
+# pixel: the break-even on an H100. Adaptive samples can only be guessed, and the guess is high because a
+# needless copy costs little, while regions over whole maps take 14 times as long without one.
 SAMPLES_PER_PIXEL_WORTH_STAGING = 2.5
-USUAL_ADAPTIVE_RATIO = 3.5
+GUESSED_ADAPTIVE_RATIO = 10
 SLAB_BYTES = 2**27
 
 _position, _taps, _blend = roi.position, roi.taps, roi.blend
@@ -40,6 +43,7 @@ class Step(NamedTuple):
     warps: int
     integers: tuple[Any, ...]
     constants: tuple[Any, ...]
+    registers: int
 
 
 def roi_align(features: Sequence[torch.Tensor], boxes: torch.Tensor, pooling: Pooling) -> torch.Tensor:
@@ -47,9 +51,9 @@ def roi_align(features: Sequence[torch.Tensor], boxes: torch.Tensor, pooling: Po
     result = features[0].new_empty(pooling.result_shape(box_form[0][0], features[0].shape[pooling.axes[3]]))
     for level, maps in enumerate(features):
         form = maps.shape, maps.stride(), maps.element_size(), is_aligned(maps)
-        for staged, grid, warps, integers, constants in _steps(*form, *box_form, level, pooling):
+        for staged, grid, warps, integers, constants, registers in _steps(*form, *box_form, level, pooling):
             source = pack_channels(maps, *staged) if staged else maps
-            _pool.launch(grid, warps, (result, source, boxes), integers, constants)
+            _pool.launch(grid, warps, (result, source, boxes), integers, constants, registers)
             del source  # so that the next slab reuses the memory
     return result
 
@@ -70,7 +74,7 @@ def _steps(
     if not bins or not channels:
         return []
     sampling = sampling_of(box_shape[1], box_strides, sizes, pooling.levels[level], pooling)
-    samples = bins * (pooling.ratio or USUAL_ADAPTIVE_RATIO) ** 2 / len(pooling.levels)
+    samples = bins * (pooling.ratio or GUESSED_ADAPTIVE_RATIO) ** 2 / len(pooling.levels)
     options = pooling.wide, pooling.ratio == 2, pooling.axes == NHWC, len(pooling.levels) > 1
 
     def step(first: int, count: int, staged: bool) -> Step:
@@ -84,6 +88,7 @@ def _steps(
             warps,
             (sampling, read, bins, count, first, channels),
             (*options, width, rows, block, group),
+            80 if pooling.ratio == 2 and not (packed or pooling.wide) else 128,
         )
 
     if (
@@ -130,7 +135,7 @@ def _offsets(axis: tl.tuple, bins: tl.tensor, sample: tl.tensor, end: tl.tensor,
     return inside & (sample < end), low * side[1], high * side[1], low_weight, high_weight
 
 
-@functools.partial(Kernel, registers=128)
+@Kernel
 def _pool(
     result: tl.tensor,
     maps: tl.tensor,

@@ -1,6 +1,5 @@
 """The gradient of `roi_align` on a GPU: each pixel adds up its own list of shares, so no float is atomic."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,10 +20,11 @@ from samebits.cuda.vectors import aligned, is_aligned, multiple, vector_width
 from samebits.ops.pooling import NHWC, Pooling, Shape
 
 # A program's pixels, its channels, the shares it loads ahead of adding them, and its warps: the first whose
-# channels the gradient more than half fills, or else the last.
-PACKED_TILES = ((1, 256, 4, 1), (8, 128, 2, 4), (16, 32, 4, 4), (64, 4, 4, 2))
+# channels the gradient more than half fills, or else the last. A program's pixels move in step, so fewer are
+# quicker: on an H100 the benchmark's sums take 102 µs with one. NCHW needs a row of them to write: 154 µs.
+PACKED_TILES = ((1, 256, 2, 1), (8, 128, 2, 4), (16, 32, 4, 4), (64, 4, 4, 2))
 PLANAR_TILES = ((16, 64, 2, 4), (16, 32, 4, 4), (64, 4, 4, 2))
-LONG_TILE = 1, 128, 32, 4
+LONG_TILE = 1, 128, 32, 4  # 200,704 shares take 4.2 ms; loading 16 ahead, 6.5 ms; loading 64, 4.7 ms
 LONG_PROGRAMS = 528
 
 
@@ -36,6 +36,7 @@ class Target(NamedTuple):
     image_step: int
     channel_step: int
     channels: int
+    skipped: int  # the values of the bins' gradient that come before the tensor given for it
 
 
 def roi_align_backward(
@@ -57,7 +58,7 @@ def roi_align_backward(
             for sampling, extents, known in levels
         ]
 
-    results, bins = [], _packed(grad, pooling)
+    results, all_bins = [], None if wide else _packed(grad, pooling)
     for shape, dtype, sampling, (extents, passes) in zip(shapes, dtypes, samplings, plans, strict=True):
         for part in passes:
             scratch = list_shares(boxes, extents, sampling, part, wide)
@@ -65,8 +66,9 @@ def roi_align_backward(
                 result = totals = _new_gradient(grad, shape, dtype, pooling)
             if not part.is_last and totals.element_size() == 2:  # sums stay in float32 between chunks
                 totals = torch.empty_like(result, dtype=torch.float32)
+            bins = _packed(grad.narrow(0, *part.chunk[:2]), pooling) if all_bins is None else all_bins
             _add_up((result if part.is_last else totals, totals, bins, scratch), shape, sampling, part, wide)
-            del scratch  # so that the next pass reuses the memory
+            del scratch, bins  # so that the next pass reuses the memory
         results.append(result)
     return results
 
@@ -99,7 +101,8 @@ def _add_up(
     _, height, width, channels, channels_last = shape
     plane, pixels = height * width, window.rows * width
     start = window.first_image * plane * channels + window.top * width * (channels if channels_last else 1)
-    integers = sections, Target(start, pixels, plane * channels, plane, channels), sampling.ratio**2
+    skipped = chunk.first_region * sampling.bins_y * sampling.bins_x * channels if wide else 0
+    integers = sections, Target(start, pixels, plane * channels, plane, channels, skipped), sampling.ratio**2
     options = wide, share_plan.divides(sampling), channels_last, not is_first
     for tile in PACKED_TILES if channels_last else PLANAR_TILES:
         if tile[1] < 2 * channels:
@@ -110,10 +113,13 @@ def _add_up(
         tensors,
         (*integers, share_plan.LONG_LIST),
         (*options, vector_width(is_aligned(tensors[2]), channels), *tile[:3]),
+        registers=128 if wide else 64,
     )
     if chunk.shares > share_plan.LONG_LIST:
         grid = min(chunk.shares // share_plan.LONG_LIST, LONG_PROGRAMS), blocks(channels, LONG_TILE[1])
-        _add_long_lists.launch(grid, LONG_TILE[3], tensors, integers, (*options, *LONG_TILE[1:3]))
+        _add_long_lists.launch(
+            grid, LONG_TILE[3], tensors, integers, (*options, *LONG_TILE[1:3]), registers=168
+        )
 
 
 @triton.jit
@@ -198,7 +204,7 @@ def _locate(
     return offsets
 
 
-@functools.partial(Kernel, registers=64)
+@Kernel
 def _add_short_lists(
     result: tl.tensor,
     totals: tl.tensor,
@@ -240,14 +246,14 @@ def _add_short_lists(
     lanes = tl.arange(0, CHANNELS)[None, :] % (
         channels - first_channel
     )  # spare ones repeat, and need no mask
-    gradients = aligned(bins, first_channel, WIDTH) + lanes, channels
+    gradients = aligned(bins, first_channel - target.skipped, WIDTH) + lanes, channels
     inverse = divide(tl.full((), 1, total.dtype), samples.to(total.dtype))
     lists = _open_lists(scratch, sections, start, WIDE)
     total = _add_lists(total, gradients, lists, length, longest, inverse, DIVIDES, AHEAD)
     write_tile(aligned(result, first, ALIGNMENT) + rows, columns, total, mask, not CHANNELS_LAST)
 
 
-@functools.partial(Kernel, registers=168)
+@Kernel
 def _add_long_lists(
     result: tl.tensor,
     totals: tl.tensor,
@@ -266,7 +272,7 @@ def _add_long_lists(
     """A thread has one channel of one pixel, which leaves it the registers to load far ahead."""
     words, pixels, channels = words_of(scratch), target.pixels.to(tl.int32), target.channels.to(tl.int32)
     channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)
-    gradients = bins + channel % channels, channels
+    gradients = bins - target.skipped + channel % channels, channels
     inverse = divide(
         tl.full((), 1, tl.float64 if WIDE else tl.float32), samples.to(tl.float64 if WIDE else tl.float32)
     )

@@ -24,7 +24,7 @@ from samebits.cuda.launch import Kernel, blocks
 from samebits.cuda.regions import Sampling, read_region
 from samebits.cuda.share_plan import EXTENT_FIELDS, Pass
 
-HITS, WRITING_WARPS = 32, 4
+HITS = 32
 TILE_HEIGHT, TILE_WIDTH, REGIONS_AT_ONCE = 8, 16, 512
 
 # The words of scratch memory that count the shares placed, and the long lists.
@@ -51,7 +51,7 @@ def list_shares(
     )
     _write_shares.launch(
         (chunk.regions, blocks(2 * (chunk.y_end - chunk.y_start), HITS)),
-        WRITING_WARPS,
+        4,
         tensors,
         (sections, sampling, chunk, window),
         (wide, share_plan.divides(sampling), HITS),
@@ -263,12 +263,13 @@ def _write_shares(
     )
     y -= window.top.to(tl.int32)
     rows, region = window.rows.to(tl.int32), chunk.first_region + tl.program_id(0)
+    in_window = (y >= 0) & (y < rows)
     bin_row = ((region * sampling.bins_y + y_bin) * sampling.bins_x).to(tl.int32)
-    for start in range(0, x_side[2], HITS):
+    for start in range(0, tl.max(tl.where(in_window, x_side[2], 0)), HITS):
         x, x_weight, x_bin, x_first, x_count, x_earlier, x_own_bin, x_ahead = _ranked_hits(
             x_side, start, counts + height, firsts + height, HITS
         )
-        mask = ((y >= 0) & (y < rows))[:, None] & (x >= 0)[None, :]
+        mask = in_window[:, None] & (x >= 0)[None, :]
         pixel, pair = (
             ((image * rows + y) * width)[:, None] + x[None, :],
             (y_first * x_side[2])[:, None] + x_first[None, :],

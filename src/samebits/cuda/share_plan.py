@@ -15,7 +15,7 @@ import torch
 import triton
 import triton.language as tl
 
-from samebits.cuda.launch import Kernel
+from samebits.cuda.launch import Kernel, blocks
 from samebits.cuda.regions import Sampling, read_region, samples_to_visit
 
 SCRATCH_BYTES = 60 * 10**6
@@ -83,7 +83,7 @@ def passes(sampling: Sampling, regions: int, wide: bool, extents: np.ndarray | N
     """In the order in which they must run. `extents` is one level of what `measure` returns."""
     found = []
     for window in _windows(sampling):
-        chunks = _chunks(sampling, window, regions, extents, 12 + 4 * wide + 4 * divides(sampling))
+        chunks = _chunks(sampling, window, regions, wide, extents)
         for index, chunk in enumerate(chunks):
             sections = _lay_out(chunk, window, sampling, wide)
             found.append(Pass(window, chunk, sections, index == 0, index == len(chunks) - 1))
@@ -116,9 +116,13 @@ def _windows(sampling: Sampling) -> list[Window]:
 
 
 def _chunks(
-    sampling: Sampling, window: Window, regions: int, extents: np.ndarray | None, share_bytes: int
+    sampling: Sampling, window: Window, regions: int, wide: bool, extents: np.ndarray | None
 ) -> list[Chunk]:
     """In order, and never none."""
+    share_bytes = 12 + 4 * wide + 4 * divides(sampling)
+    most_regions = (
+        blocks(regions, 2) if wide else regions
+    )  # so a copy of their gradient is no larger than float32's
     budget = SCRATCH_BYTES - 8 * window.images * window.rows * sampling.width
     region_bytes = 8 * (sampling.height + sampling.width) + 28
     most_shares = (budget - region_bytes) // share_bytes
@@ -128,7 +132,7 @@ def _chunks(
         if shares > most_shares or down > MOST_SAMPLES_DOWN:
             extent = 0, down, 0, across, sampling.ratio, sampling.ratio
             return [piece for region in range(regions) for piece in _pieces(region, extent, most_shares // 4)]
-        step = budget // (shares * share_bytes + region_bytes)
+        step = min(budget // (shares * share_bytes + region_bytes), most_regions)
         counts = [(first, min(step, regions - first)) for first in range(0, regions, step)]
         return [Chunk(first, count, count * shares, 0, down, 0, across) for first, count in counts]
 
@@ -139,6 +143,7 @@ def _chunks(
     first = 0
     while first < regions:
         end = int(bytes_before.searchsorted(bytes_before[first] + budget, "right")) - 1
+        end = min(end, first + most_regions)
         if end == first:
             found += _pieces(first, extents[first, :6].tolist(), most_shares // 4)
         else:
