@@ -50,16 +50,15 @@ def main(
         if name == "cpu" and absent_peers():
             print(f"Not installed, so not timed: {', '.join(absent_peers())}.\n")
         run = {**report.describe(name), "first_call_seconds": first_call_seconds(name), "rows": []}
+        runs.append(run)
         print(report.heading(run), flush=True)
         for case in chosen:
             if name in case.devices:
                 run["rows"].append(measure(case, name))
                 print(report.line(run["rows"][-1]), flush=True)
+                saved = {"format_version": report.FORMAT_VERSION, "runs": runs}
+                output.write_text(json.dumps(saved, indent=1) + "\n")  # a run cut short keeps its rows
         print()
-        runs.append(run)
-        output.write_text(
-            json.dumps({"format_version": report.FORMAT_VERSION, "runs": runs}, indent=1) + "\n"
-        )
     print(f"Saved {output}")
 
 
