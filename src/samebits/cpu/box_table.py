@@ -54,5 +54,6 @@ def suppress_run(table: np.ndarray, start: int, stop: int, box: Any, threshold: 
     """Mark the boxes in columns `start` to `stop` that `box` suppresses, and up to a register beyond."""
     for column in range(start, stop, simd.WIDTH):
         others = get_lanes(table, column)
-        area = simd.where(_suppresses(box, others, threshold), SUPPRESSED, others[AREA])
+        # Adding 0 changes no area. It keeps LLVM from making a masked store, which doubles the time on AMD.
+        area = simd.where(_suppresses(box, others, threshold), SUPPRESSED, others[AREA] + 0.0)
         simd.store(table, AREA, column, area)
