@@ -1,6 +1,5 @@
 """`box_iou` on the CPU."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from samebits.cpu import memory, simd, threads
 from samebits.cpu.box_table import end_table, get_lanes, new_table, put_box
 from samebits.cpu.formulas import iou
-from samebits.cpu.jit import inlined, kernel, plain
+from samebits.cpu.jit import inlined, kernel, plain, widened
 
 PAIRS_PER_THREAD = 250_000
 BAND = 1024  # columns whose boxes stay in the first-level cache while the rows go by
@@ -40,9 +39,7 @@ def box_iou_backward(
 ) -> np.ndarray:
     """The result is in the type of the arithmetic."""
     number = np.float64 if wide else np.float32
-    boxes, partners = plain(boxes, number), plain(partners, number)
-    with np.errstate(invalid="ignore"):
-        upstream = upstream.astype(number, copy=False)
+    boxes, partners, upstream = plain(boxes, number), plain(partners, number), widened(upstream, number)
     result, code = np.zeros_like(boxes), _FORMAT_CODES[fmt]
     if upstream.size:
         threads.share(
@@ -120,5 +117,4 @@ def _sum_pairs(
                 else:
                     terms = _as_xywh(by, a, b, c, d) if fmt == 1 else _as_cxcywh(by, a, b, c, d)
                 for index in range(4):
-                    total = totals[index] + terms[index]
-                    totals[index] = simd.where(total == total, total, math.nan)
+                    totals[index] = simd.one_nan(totals[index] + terms[index])

@@ -38,3 +38,11 @@ def plain(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         return array
     with np.errstate(invalid="ignore"):  # widening a signalling NaN
         return array.astype(dtype, order="C")
+
+
+def widened(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """`array` as `dtype`, with any strides, for kernels that read it through `memory.view`."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(invalid="ignore"):  # widening a signalling NaN
+        return array.astype(dtype)

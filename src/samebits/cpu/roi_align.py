@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from samebits.cpu import threads
-from samebits.cpu.jit import plain
+from samebits.cpu.jit import plain, widened
 from samebits.cpu.memory import view
 from samebits.cpu.regions import Regions, describe
 from samebits.cpu.roi_kernels import LANES, transpose, visit
@@ -32,7 +32,7 @@ def roi_align(features: Sequence[np.ndarray], boxes: np.ndarray, pooling: Poolin
     boxes, order = plain(boxes, number), pooling.axes
     result = np.empty(pooling.result_shape(len(boxes), features[0].shape[order[3]]), number)
     for maps, level in zip(features, pooling.levels, strict=True):
-        maps = _widened(maps, number).transpose(order)
+        maps = widened(maps, number).transpose(order)
         regions = describe(boxes, maps.shape[:3], level, pooling)
         result[regions.bad] = np.nan
         _run(False, maps, result.transpose(order), regions)
@@ -44,7 +44,7 @@ def roi_align_backward(
 ) -> list[np.ndarray]:
     """The results are in the type of the arithmetic, whatever `dtypes` they are meant for."""
     number = np.float64 if pooling.wide else np.float32
-    boxes, bins = plain(boxes, number), _widened(grad, number).transpose(pooling.axes)
+    boxes, bins = plain(boxes, number), widened(grad, number).transpose(pooling.axes)
     results = []
     for (images, height, width, channels, channels_last), level in zip(shapes, pooling.levels, strict=True):
         if channels_last:
@@ -54,13 +54,6 @@ def roi_align_backward(
         _run(True, maps, bins, describe(boxes, maps.shape[:3], level, pooling))
         results.append(maps.transpose(0, 3, 1, 2) if pooling.axes == NCHW else maps)
     return results
-
-
-def _widened(array: np.ndarray, number: type[np.floating]) -> np.ndarray:
-    if array.dtype == number:
-        return array
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        return array.astype(number)
 
 
 def _run(backward: bool, maps: np.ndarray, bins: np.ndarray, regions: Regions) -> None:

@@ -3,7 +3,6 @@
 Maps and bins are views with the axes (image or region, y, x, channel).
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -87,7 +86,7 @@ def _visit_bins(
                     _spread(memory.read_spaced(zero, cell, region[3]), plane, ys, xs, divisor)
                 else:
                     memory.write_spaced(
-                        cell, region[3], _tidy(_divided(_total(zero, plane, ys, xs), divisor))
+                        cell, region[3], simd.one_nan(_divided(_total(zero, plane, ys, xs), divisor))
                     )
                 channel += width
 
@@ -115,19 +114,13 @@ def _spread(gradient: Any, plane: int, ys: Any, xs: Any, divisor: Any) -> None:
             for corner in range(4):
                 pixel = plane + ys[2][y, corner >> 1] + xs[2][x, corner & 1]
                 share = _divided(gradient * (ys[3][y, corner >> 1] * xs[3][x, corner & 1]), divisor)
-                memory.write(pixel, _tidy(memory.read(gradient, pixel) + share))
+                memory.write(pixel, simd.one_nan(memory.read(gradient, pixel) + share))
 
 
 @inlined
 def _divided(lanes: Any, divisor: Any) -> Any:
     count, inverse, inverse_is_exact = divisor
     return lanes * inverse if inverse_is_exact else simd.divide(lanes, count)
-
-
-@inlined
-def _tidy(lanes: Any) -> Any:
-    """Every NaN as the one NaN, since devices make different ones."""
-    return simd.where(lanes == lanes, lanes, math.nan)
 
 
 @kernel

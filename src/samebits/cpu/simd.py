@@ -86,7 +86,6 @@ _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_operator(operator.mul, ir.IRBuilder.fmul)
 _define_operator(operator.and_, ir.IRBuilder.and_)
 _define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), types.boolean)
-_define_operator(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), types.boolean)
 
 
 def _extreme(comparison: str) -> Any:
@@ -116,6 +115,16 @@ def nan_unless(context: Any, condition: Any, value: Any) -> Any:
         return builder.select(keep, x, _filled(x, math.nan))
 
     return value(condition, value), _lowering(emit, 1)
+
+
+@intrinsic
+def one_nan(context: Any, value: Any) -> Any:
+    """Every NaN as the positive quiet one, since devices make different ones."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("==", x, x), x, _filled(x, math.nan))
+
+    return value(value), _lowering(emit)
 
 
 @intrinsic

@@ -120,9 +120,8 @@ def _chunks(
 ) -> list[Chunk]:
     """In order, and never none."""
     share_bytes = 12 + 4 * wide + 4 * divides(sampling)
-    most_regions = (
-        blocks(regions, 2) if wide else regions
-    )  # so a copy of their gradient is no larger than float32's
+    # Half of a float64 gradient is copied at a time, which is no larger than all of a float32 one.
+    most_regions = blocks(regions, 2) if wide else regions
     budget = SCRATCH_BYTES - 8 * window.images * window.rows * sampling.width
     region_bytes = 8 * (sampling.height + sampling.width) + 28
     most_shares = (budget - region_bytes) // share_bytes
