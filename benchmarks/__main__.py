@@ -10,6 +10,7 @@ import typer
 
 from benchmarks import report
 from benchmarks.box_cases import box_cases
+from benchmarks.head_cases import head_cases
 from benchmarks.measure import first_call_seconds, measure
 from benchmarks.peers import absent_peers
 from benchmarks.roi_cases import roi_cases
@@ -40,7 +41,9 @@ def main(
     if not output.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
     chosen = [
-        case for case in (*box_cases(workloads), *roi_cases()) if only in f"{case.operator} {case.name}"
+        case
+        for case in (*box_cases(workloads), *roi_cases(), *head_cases())
+        if only in f"{case.operator} {case.name}"
     ]
     if not chosen:
         raise typer.BadParameter(f"no row matches {only!r}", param_hint="--only")

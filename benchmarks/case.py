@@ -10,17 +10,24 @@ Call = Callable[[], Any]
 Goals = dict[str, tuple[float, float]]  # by device: the speed-up required, and the one aimed for
 
 
+def count_differences(result: np.ndarray, expected: np.ndarray) -> int:
+    """Values that differ, or boxes that only one of the two kept."""
+    if expected.dtype.kind == "f":
+        result = result if result.shape == expected.shape else result.transpose(0, 2, 3, 1)  # a peer's NCHW
+        return int(np.count_nonzero(result != expected))
+    return len(np.setxor1d(result.astype(np.int64), expected))
+
+
 class Case(NamedTuple):
     operator: str
     name: str
     sizes: list[int]
-    prepare: Callable[
-        [str, str | None], Call
-    ]  # takes "samebits" or "torchvision", and a device as `placed` does
+    prepare: Callable[[str, str | None], Call]  # takes "samebits" or "torchvision", and a device or None
     goals: Goals
     devices: tuple[str, ...] = ("cpu", "cuda")
     equals_torchvision: bool = True  # on the CPU
     other_cpu_peers: Callable[[], dict[str, Call]] = dict
+    differences: Callable[[Any, Any], int] = count_differences  # between a result and ours
 
 
 def placed(device: str | None, *arrays: np.ndarray) -> list[Any]:

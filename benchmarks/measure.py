@@ -5,12 +5,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
 from benchmarks.case import Call, Case
+from samebits.check.fingerprints import digest
 
 _TURNS = 10
 _SECONDS_PER_TURN = 0.03
@@ -33,12 +35,12 @@ _PREPARE = {
 def measure(case: Case, device: str) -> dict[str, Any]:
     call_on_arrays = case.prepare("samebits", None)  # the fastest CPU peers take NumPy arrays too
     expected, on_tensors = _as_numpy(call_on_arrays()), case.prepare("samebits", device)
-    if _as_numpy(on_tensors()).tobytes() != expected.tobytes():
+    if digest(_as_numpy(on_tensors())) != digest(expected):
         raise SystemExit(f"{case.operator} on {case.name}: samebits gives other bytes on {device} tensors")
     calls = {"samebits": on_tensors, "torchvision": case.prepare("torchvision", device)}
     if device == "cpu":
         calls |= {"samebits": call_on_arrays, "samebits on tensors": on_tensors, **case.other_cpu_peers()}
-    timings = _time_in_turns(calls, device, expected)
+    timings = _time_in_turns(calls, device, lambda result: case.differences(_as_numpy(result), expected))
     if device == "cpu" and case.equals_torchvision and timings["torchvision"]["differences"]:
         raise SystemExit(f"{case.operator} on {case.name}: samebits and torchvision disagree on the CPU")
     return {
@@ -58,7 +60,9 @@ def first_call_seconds(device: str) -> dict[str, float]:
         return {state: float(subprocess.check_output(command, env=environment)) for state in ("cold", "warm")}
 
 
-def _time_in_turns(calls: dict[str, Call], device: str, expected: np.ndarray) -> dict[str, dict[str, Any]]:
+def _time_in_turns(
+    calls: dict[str, Call], device: str, differences: Callable[[Any], int]
+) -> dict[str, dict[str, Any]]:
     """Taking turns shares out the moments when the machine is slow."""
     on_gpu = device == "cuda"
     timings, first_seconds = {}, {}
@@ -71,7 +75,7 @@ def _time_in_turns(calls: dict[str, Call], device: str, expected: np.ndarray) ->
         result, first_seconds[name] = _run(call, on_gpu)
         timings[name] = {
             "peak_bytes": torch.cuda.max_memory_allocated() - held if on_gpu else None,
-            "differences": _differences(_as_numpy(result), expected),
+            "differences": differences(result),
         }
         del result
 
@@ -98,13 +102,9 @@ def _run(call: Call, on_gpu: bool) -> tuple[Any, float]:
     return result, time.perf_counter() - start
 
 
-def _as_numpy(result: Any) -> np.ndarray:
+def _as_numpy(result: Any) -> Any:
+    if isinstance(result, tuple) and result and np.ndim(result[0]):
+        return tuple(map(_as_numpy, result))
+    if isinstance(result, list) and result and isinstance(result[0], tuple):  # one for each image
+        return list(map(_as_numpy, result))
     return result.cpu().numpy() if isinstance(result, torch.Tensor) else np.asarray(result)
-
-
-def _differences(result: np.ndarray, expected: np.ndarray) -> int:
-    """Values that differ, or boxes that only one of the two kept."""
-    if expected.dtype.kind == "f":
-        result = result if result.shape == expected.shape else result.transpose(0, 2, 3, 1)  # a peer's NCHW
-        return int(np.count_nonzero(result != expected))
-    return len(np.setxor1d(result.astype(np.int64), expected))

@@ -44,8 +44,9 @@ class Device:
 
     def call(self, operator, *arguments, **options):
         function = operator if callable(operator) else getattr(samebits, operator)
+        moved = {name: self.move(value) for name, value in options.items()}
         with self.quiet():
-            result = function(*map(self.move, arguments), **options)
+            result = function(*map(self.move, arguments), **moved)
         return as_numpy(result)
 
     def gradients(self, result, inputs, grad):
@@ -73,6 +74,8 @@ class Device:
 
 def as_numpy(value):
     """bfloat16, which NumPy lacks, as its bits."""
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(as_numpy, value))
     if not isinstance(value, torch.Tensor):
         return value
     value = value.detach().cpu()
@@ -90,6 +93,10 @@ needs_gpu = pytest.mark.skipif(not GPU.is_real, reason="needs a GPU")
 
 
 def assert_same_bytes(actual, expected):
+    if isinstance(expected, tuple):
+        for pair in zip(actual, expected, strict=True):
+            assert_same_bytes(*pair)
+        return
     np.testing.assert_array_equal(actual, expected, strict=True)
     assert actual.tobytes() == expected.tobytes()
 

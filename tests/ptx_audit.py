@@ -7,13 +7,15 @@ import gc
 import json
 import re
 import sys
+from unittest import mock
 
 import torch
 from triton.backends.compiler import GPUTarget
 
+import samebits
 from samebits import cuda
 from samebits.cuda import launch, ranking, suppression
-from samebits.ops.options import EVERY_KEY
+from samebits.ops.options import EVERY_KEY, KillTest
 from samebits.ops.pooling import NCHW, NHWC, Level, Pooling, Shape
 
 FLOAT = r"\.b?f(16|32|64)"
@@ -38,7 +40,11 @@ def launch_everything(types):
         for size in (300, 30_000):
             boxes, scores = torch.zeros(size, 4, dtype=box_type), torch.zeros(size, dtype=score_type)
             labels = None if (size == 300) == wide else torch.zeros(size, dtype=torch.int64)
-            suppression.suppress(ranking.rank_images(boxes, scores, labels, wide, EVERY_KEY), 0.5, size)
+            suppression.suppress(
+                ranking.rank_images(boxes, scores, labels, wide, EVERY_KEY),
+                KillTest(int(size > 300), 0.5),
+                size,
+            )
         ranking.rank_labels(boxes, scores, scores, wide, EVERY_KEY)
         for fmt, width in (("xyxy", 600), ("xywh", 200), ("cxcywh", 20), ("xyxy", 2)):
             cuda.box_iou(boxes[:9], boxes[:width], fmt, (9, width), wide, box_type == torch.float64)
@@ -46,6 +52,7 @@ def launch_everything(types):
             fmt = {torch.float32: "xyxy", torch.float64: "xywh"}.get(box_type, "cxcywh")
             cuda.box_iou_backward(boxes[None, :9], boxes[None, :9], torch.zeros(1, 9, 9), fmt, fmt != "xyxy")
             launch_roi_align(box_type, score_type, boxes)
+            launch_heads(box_type, score_type)
 
 
 def launch_roi_align(map_type, grad_type, boxes):
@@ -58,6 +65,19 @@ def launch_roi_align(map_type, grad_type, boxes):
         cuda.roi_align_backward(
             pooled, boxes[:regions], shapes, names, pooling._replace(levels=(Level(1.0),))
         )
+
+
+@mock.patch.object(torch.Tensor, "is_cuda", True)
+def launch_heads(box_type, score_type):
+    boxes, scores = torch.zeros(2, 600, 4, dtype=box_type), torch.zeros(2, 600, 80, dtype=score_type)
+    options = {"score_threshold": 0.1, "iou_threshold": 0.5, "max_detections": 9, "sigmoid": True}
+    samebits.detect(boxes, scores.mT.contiguous().mT, **options, image_size=torch.zeros(2, 2))
+    samebits.detect(boxes, scores, **options, multi_label=True, min_size=1)
+    samebits.multibox_prior(scores[None])
+    samebits.multibox_detection(scores.mT, boxes.flatten(1), boxes[:1])
+    samebits.proposal(scores.view(2, 24, 40, 50), torch.zeros(2, 48, 40, 50, dtype=box_type), boxes[:, 0, :3])
+    for coding in ({}, {"variances": (1, 1, 1, 1)}):
+        samebits.decode_boxes(boxes.clone().requires_grad_(), boxes, **coding).sum().backward()
 
 
 def main(fusion):

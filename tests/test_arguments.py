@@ -20,8 +20,13 @@ def test_public_names():
     assert samebits.__all__ == [
         "batched_nms",
         "box_iou",
+        "decode_boxes",
+        "detect",
+        "multibox_detection",
+        "multibox_prior",
         "multiscale_roi_align",
         "nms",
+        "proposal",
         "roi_align",
         "roi_align_backward",
     ]
@@ -100,6 +105,7 @@ def test_options_may_be_array_scalars():
         ({"iou_threshold": "0.5"}, TypeError, "iou_threshold must be a real number, got str"),
         ({"iou_threshold": True}, TypeError, "iou_threshold must be a real number, got bool"),
         ({"score_threshold": math.nan}, ValueError, "score_threshold must be a number, got nan"),
+        ({"metric": "giou"}, ValueError, "metric must be 'iou' or 'ios', got 'giou'"),
         ({"max_output": -1}, ValueError, "max_output must be 0 or more, got -1"),
         ({"max_output": 2.0}, TypeError, "max_output must be an integer, got float"),
     ],

@@ -93,12 +93,13 @@ def test_flush_to_zero_changes_nothing_and_is_left_on(monkeypatch):
 
 def test_a_cpu_without_wide_registers():
     program = """
-from samebits.check.fingerprints import CASES, digest, shipped
-cases = [case for case in CASES if case.name.endswith(("float16", "float32/20000", "float32/300"))]
+from samebits.check.cases import CASES
+from samebits.check.fingerprints import digest, shipped
+cases = [case for case in CASES if case.name.endswith(("float16", "float32/20000", "float32/300", "32/5000"))]
 results = [case.function(*case.arrays(), **case.options) for case in cases]
 print(sum(digest(result) == shipped()[case.name] for case, result in zip(cases, results)), len(cases))
 """
-    assert run_python("-c", program, NUMBA_CPU_NAME="generic") == "12 12"
+    assert run_python("-c", program, NUMBA_CPU_NAME="generic") == "21 21"
 
 
 def test_the_cache_is_used_repaired_and_never_stale(tmp_path):

@@ -7,7 +7,8 @@ import pytest
 
 import samebits
 from samebits import reference
-from samebits.check.fingerprints import CASES, digest, shipped
+from samebits.check.cases import CASES
+from samebits.check.fingerprints import digest, shipped
 from samebits.check.inputs import Generator
 from tests.devices import run_python
 
@@ -15,18 +16,28 @@ SMALL_CASES = [case for case in CASES if not case.large]
 
 FUSED = """
 from numba.extending import intrinsic
-from samebits.cpu import simd
-from samebits.cpu.float_mode import _call
 
 @intrinsic
 def fused(context, a, b, c):
+    from samebits.cpu import simd
+    from samebits.cpu.float_mode import _call
+
     def emit(builder, a, b, c):
         lanes = f"v{a.type.count}" if hasattr(a.type, "count") else ""
         return _call(builder, f"llvm.fma.{lanes}f{32 if 'float' in str(a.type) else 64}", a.type, a, b, c)
     return simd._common_type(a, b, c)(a, b, c), simd._lowering(emit)
 """
 FUSIONS = {
-    "iou.py": ("(a[4] + b[4]) - intersection", "fused(width, (height - height) - height, a[4] + b[4])"),
+    "iou.py": (
+        "return intersection, (a[4] + b[4]) - intersection",
+        "return intersection, fused(maximum(minimum(a[2], b[2]) - maximum(a[0], b[0]), 0.0), "
+        "maximum(a[1], b[1]) - minimum(a[3], b[3]), a[4] + b[4])",
+    ),
+    "coding.py": (
+        "scaled(deltas[0], factors[0], by_variance) * side + middle",
+        "fused(scaled(deltas[0], factors[0], by_variance), side, middle)",
+    ),
+    "exp.py": ("(r * r) * p - low", "fused(r * r, p, 0.0 - low)"),
     "roi.py": (
         "axis[0] + convert(bin_index, axis[1]) * axis[1]",
         "fused(convert(bin_index, axis[1]), axis[1], axis[0])",
@@ -34,9 +45,10 @@ FUSIONS = {
 }
 
 PRINT_CHANGED = """
-from samebits.check.fingerprints import CASES, digest, shipped
+from samebits.check.cases import CASES
+from samebits.check.fingerprints import digest, shipped
 for case in CASES:
-    if "float32" in case.name:
+    if case.name == "decode_boxes/exp/float64" or "float32" in case.name:
         result = case.function(*case.arrays(), **case.options)
         if digest(result) != shipped()[case.name]:
             print(case.name)
@@ -78,4 +90,7 @@ def test_a_fused_formula_changes_them(tmp_path):
         "roi_align/ratio-0/unaligned/float32/300",
         "roi_align_backward/ratio-2/aligned/float32/300",
         "multiscale_roi_align/float32",
+        "decode_boxes/weights/float32",
+        "decode_boxes/exp/float64",
+        "multibox_detection/float32/100",
     }

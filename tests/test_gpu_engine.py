@@ -10,8 +10,9 @@ import torch
 
 import samebits
 from samebits.check.inputs import Generator
-from samebits.cuda import ranking, suppression
-from samebits.ops.options import passing_keys
+from samebits.cuda import box_table, ranking, suppression
+from samebits.formulas.iou import IOU
+from samebits.ops.options import KillTest, passing_keys
 from tests.devices import CPU, GPU, assert_same_bytes, needs_gpu
 
 gpu_nms = importlib.import_module("samebits.cuda.nms")
@@ -58,7 +59,7 @@ def test_images_are_segments_with_padded_results(monkeypatch, most_pairs_counted
         table = ranking.rank_images(
             *map(GPU.put, (boxes, scores, labels)), False, passing_keys("", -1, "float32")
         )
-        kept, counts = suppression.suppress(table, 0.5, limit)
+        kept, counts = suppression.suppress(table, KillTest(IOU, 0.5), limit), box_table.kept_counts(table)
     for image, row in enumerate(kept.reshape(3, size).tolist()):
         expected = CPU.batched_nms(boxes[image], scores[image], labels[image], 0.5, score_threshold=-1)[
             :limit

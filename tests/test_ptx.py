@@ -20,9 +20,17 @@ def test_the_audit_fails_with_fusion_on():
     found = json.loads(run_python("-m", "tests.ptx_audit", "--fusion"))
     assert "fusable" in found["_suppress_tiles"]
     assert {"fused", "fusable"} <= set(found["_fill_tiles"])
-    assert all(
-        "fused" in found[kernel] for kernel in ("_pool", "_add_short_lists", "_write_shares", "_sum_pairs")
-    )
+    for kernel in (
+        "_pool",
+        "_add_short_lists",
+        "_write_shares",
+        "_sum_pairs",
+        "_collect",
+        "_decode_boxes",
+        "_decode_anchors",
+        "_collect_anchors",
+    ):
+        assert "fused" in found[kernel]
 
 
 def test_triton_still_starts_kernels_as_our_launcher_does():

@@ -7,11 +7,27 @@ import importlib
 from typing import TYPE_CHECKING
 
 from samebits.ops.box_iou import box_iou
+from samebits.ops.decode_boxes import decode_boxes
+from samebits.ops.detect import detect
+from samebits.ops.multibox import multibox_detection, multibox_prior
 from samebits.ops.nms import batched_nms, nms
+from samebits.ops.proposal import proposal
 from samebits.ops.roi_align import multiscale_roi_align, roi_align, roi_align_backward
 
 __version__ = "0.1.0"
-__all__ = ["batched_nms", "box_iou", "multiscale_roi_align", "nms", "roi_align", "roi_align_backward"]
+__all__ = [
+    "batched_nms",
+    "box_iou",
+    "decode_boxes",
+    "detect",
+    "multibox_detection",
+    "multibox_prior",
+    "multiscale_roi_align",
+    "nms",
+    "proposal",
+    "roi_align",
+    "roi_align_backward",
+]
 
 if not TYPE_CHECKING:  # which would take every misspelt name for a module
 

@@ -69,6 +69,30 @@ class Generator:
         sides = size * self.uniform(-0.1, 1.2, count, 2) / (1 << self.integers(4, count, 1))
         return np.hstack([self.integers(images, count, 1), corners, corners + sides]).astype(dtype)
 
+    def head(
+        self, images: int, anchors: int, classes: int, dtype: DTypeLike = "f4"
+    ) -> tuple[np.ndarray, ...]:
+        """(B, A, 4) clustered boxes and (B, A, C) scores, as `detect` takes them."""
+        boxes = np.stack([self.detections(anchors, dtype) for _ in range(images)])
+        return boxes, self.scores(images * anchors * classes, dtype).reshape(images, anchors, classes)
+
+    def multibox_head(
+        self, images: int, classes: int, anchors: int, dtype: DTypeLike = "f4"
+    ) -> tuple[np.ndarray, ...]:
+        """The inputs of `multibox_detection`. Some anchors stick out of the unit square."""
+        scores = self.scores(images * classes * anchors, dtype).reshape(images, classes, anchors)
+        corners = self.detections(anchors, "f8") / (40 * math.isqrt(anchors // 6 + 1))
+        return scores, self.uniform(-2, 2, images, 4 * anchors).astype(dtype), corners[None].astype(dtype)
+
+    def proposal_head(
+        self, images: int, per_cell: int, height: int, width: int, dtype: DTypeLike = "f4"
+    ) -> tuple[np.ndarray, ...]:
+        """The inputs of `proposal` at a stride of 16. Images end near the maps' last cells."""
+        scores = self.scores(images * 2 * per_cell * height * width, dtype).reshape(images, -1, height, width)
+        deltas = self.uniform(-0.7, 0.7, images, 4 * per_cell, height, width).astype(dtype)
+        sizes = 16 * (np.array([height, width]) + self.uniform(-0.9, 0.5, images, 2))
+        return scores, deltas, np.hstack([sizes, self.uniform(0.5, 1.5, images, 1)]).astype(dtype)
+
     def spoiled(self, values: np.ndarray, one_in: int = 8) -> np.ndarray:
         """A copy with some floats replaced by NaNs, infinities, zeros and the type's extremes."""
         limits = np.finfo(values.dtype)

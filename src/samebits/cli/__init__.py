@@ -10,7 +10,7 @@ import typer
 from samebits.cli.demo import run_demo
 from samebits.cli.files import FileError
 from samebits.cli.nms import Settings, suppress_file
-from samebits.ops.options import overlap_threshold, real_number
+from samebits.ops.options import kill_test, real_number
 
 app = typer.Typer(
     help="Object-detection operators that return the same bits on CPU and GPU.",
@@ -53,7 +53,7 @@ def nms_command(
 ) -> None:
     """Run NMS on a file of detections, per image and label, keeping all other fields."""
     try:
-        overlap_threshold("--iou", iou, wide=True)
+        kill_test("--iou", iou, "iou", wide=True)
         real_number("--score-threshold", score_threshold or 0.0)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None

@@ -8,11 +8,11 @@ from samebits.cpu import memory, simd, threads
 from samebits.cpu.box_table import end_table, get_lanes, new_table, put_box
 from samebits.cpu.formulas import iou
 from samebits.cpu.jit import inlined, kernel, plain, widened
+from samebits.formulas.coding import FORMATS
 
 PAIRS_PER_THREAD = 250_000
 BAND = 1024  # columns whose boxes stay in the first-level cache while the rows go by
 
-_FORMAT_CODES = {"xyxy": 0, "xywh": 1, "cxcywh": 2}
 _from_xyxy, _from_xywh, _from_cxcywh, _iou = iou.from_xyxy, iou.from_xywh, iou.from_cxcywh, iou.iou
 _pair_gradient, _as_xyxy = iou.pair_gradient, iou.gradient_as_xyxy
 _as_xywh, _as_cxcywh = iou.gradient_as_xywh, iou.gradient_as_cxcywh
@@ -25,7 +25,7 @@ def box_iou(
     if result.size:
         first, second = _stack(boxes1, shape[:-2], wide), _stack(boxes2, shape[:-2], wide)
         rows = result.reshape(-1, shape[-1])
-        code = _FORMAT_CODES[fmt]
+        code = FORMATS.index(fmt)
         threads.share(
             lambda start, stop: _fill_rows(first, second, code, start, stop, rows),
             len(rows),
@@ -40,7 +40,7 @@ def box_iou_backward(
     """The result is in the type of the arithmetic."""
     number = np.float64 if wide else np.float32
     boxes, partners, upstream = plain(boxes, number), plain(partners, number), widened(upstream, number)
-    result, code = np.zeros_like(boxes), _FORMAT_CODES[fmt]
+    result, code = np.zeros_like(boxes), FORMATS.index(fmt)
     if upstream.size:
         threads.share(
             lambda start, stop: _sum_pairs(boxes, partners, memory.view(upstream), code, start, stop, result),

@@ -8,11 +8,12 @@ import numpy as np
 from samebits.cpu import simd
 from samebits.cpu.formulas import iou
 from samebits.cpu.jit import helper, inlined
+from samebits.formulas.iou import IOS, IOU
 
 AREA = 4
 SUPPRESSED = -math.inf  # stands in for the area, which no box has negative
 
-_suppresses = iou.suppresses
+_by_iou, _by_ios, _by_pixels = iou.suppresses, iou.suppresses_by_ios, iou.suppresses_by_pixels
 
 
 @helper
@@ -50,10 +51,17 @@ def get_lanes(table: np.ndarray, column: int) -> Any:
 
 
 @inlined
-def suppress_run(table: np.ndarray, start: int, stop: int, box: Any, threshold: float) -> None:
+def suppress_run(table: np.ndarray, start: int, stop: int, box: Any, test: tuple[int, float]) -> None:
     """Mark the boxes in columns `start` to `stop` that `box` suppresses, and up to a register beyond."""
+    metric, threshold = test
     for column in range(start, stop, simd.WIDTH):
         others = get_lanes(table, column)
+        if metric == IOU:
+            suppressed = _by_iou(box, others, threshold)
+        elif metric == IOS:
+            suppressed = _by_ios(box, others, threshold)
+        else:
+            suppressed = _by_pixels(box, others, threshold)
         # Adding 0 changes no area. It keeps LLVM from making a masked store, which doubles the time on AMD.
-        area = simd.where(_suppresses(box, others, threshold), SUPPRESSED, others[AREA] + 0.0)
+        area = simd.where(suppressed, SUPPRESSED, others[AREA] + 0.0)
         simd.store(table, AREA, column, area)

@@ -21,6 +21,11 @@ S, and a box w', h', S' that it suppresses; iw, ih, I and U are the formula's ro
    centres are computed in float64, with an error that `_CENTRE_ERROR` covers.
 6. Level and cell are monotonic functions of area and centre, so a range of values maps into the range of
    cells between its ends, however well or badly the grid fits the data.
+
+That is for IoU. The other metrics bound no areas, so all levels are searched, and infinite areas are indexed
+too. They need I > 0, so the boxes meet: exactly, because a rounded difference has the sign of the true one,
+or for pixel sides to within 1. A box that meets the kept one has its centre within half the level's longest
+side of it; (5) and (6) hold as before. A level with an infinite centre has one cell along that axis.
 """
 
 import math
@@ -30,6 +35,7 @@ import numpy as np
 
 from samebits.cpu.box_table import AREA, end_table, get_box, put_box, suppress_run
 from samebits.cpu.jit import helper, inlined
+from samebits.formulas.iou import IOU, PIXEL_IOU
 
 NOT_INDEXED = -1
 
@@ -133,7 +139,7 @@ def build(
     ranked: np.ndarray,
     start: int,
     stop: int,
-    threshold: float,
+    test: tuple[int, float],
     table: np.ndarray,
     slots: np.ndarray,
 ) -> tuple[int, int]:
@@ -143,12 +149,13 @@ def build(
     highest level in use.
     """
     levels, cell_starts = grid
+    metric, threshold = test
     for number in range(_LEVELS):
         levels[number].boxes = 0
     for rank in range(start, stop):
         x1, y1, x2, y2, area = get_box(ranked, rank)
         slots[rank] = NOT_INDEXED
-        if 0 < area < math.inf:
+        if area > 0 and (area < math.inf or metric != IOU):
             slots[rank] = _level_of(area)
             level = levels[slots[rank]]
             if level.boxes == 0:
@@ -163,7 +170,7 @@ def build(
         if levels[number].boxes:
             lowest, highest = min(lowest, number), number
             levels[number].first_cell = cells
-            cells += _lay_out(levels[number], threshold)
+            cells += _lay_out(levels[number], threshold if metric == IOU else 0.0)
 
     # A counting sort. Counts sit two places up, so that filling the cells leaves their starts behind.
     for cell in range(cells + 2):
@@ -197,17 +204,33 @@ def _cells_in_reach(axis: Any, low: float, high: float, share: float, growth: fl
 
 
 @inlined
-def suppress_near(grid: Any, used: tuple[int, int], table: np.ndarray, box: Any, threshold: float) -> None:
+def _cells_in_touch(axis: Any, low: float, high: float, gap: float) -> tuple[int, int]:
+    reach = (axis.longest_side * 0.5 + gap) * (1 + _MARGIN)
+    reach += (abs(np.float64(low)) + abs(np.float64(high)) + _SMALLEST_SURE_AREA) * _CENTRE_ERROR
+    return _cell(axis, low - reach), _cell(axis, high + reach)
+
+
+@inlined
+def suppress_near(
+    grid: Any, used: tuple[int, int], table: np.ndarray, box: Any, test: tuple[int, float]
+) -> None:
     """Mark every box in `table` that the indexed `box` suppresses. `used` is what `build` returned."""
     levels, cell_starts = grid
-    area = np.float64(box[AREA])
+    (metric, threshold), (lowest, highest) = test, used
+    area, gap = np.float64(box[AREA]), 1.0 if metric == PIXEL_IOU else 0.0
     share = threshold * (1 - _MARGIN) if threshold * area >= _SMALLEST_SURE_AREA else 0.0
     growth = 1 / share
-    for number in range(max(_level_of(area * share), used[0]), min(_level_of(area * growth), used[1]) + 1):
+    if metric == IOU:
+        lowest, highest = max(_level_of(area * share), lowest), min(_level_of(area * growth), highest)
+    for number in range(lowest, highest + 1):
         level = levels[number]
         if level.boxes:
-            left, right = _cells_in_reach(level.x, box[0], box[2], share, growth)
-            top, bottom = _cells_in_reach(level.y, box[1], box[3], share, growth)
+            if metric == IOU:
+                left, right = _cells_in_reach(level.x, box[0], box[2], share, growth)
+                top, bottom = _cells_in_reach(level.y, box[1], box[3], share, growth)
+            else:
+                left, right = _cells_in_touch(level.x, box[0], box[2], gap)
+                top, bottom = _cells_in_touch(level.y, box[1], box[3], gap)
             for row in range(top, bottom + 1):
                 first = level.first_cell + row * level.columns
-                suppress_run(table, cell_starts[first + left], cell_starts[first + right + 1], box, threshold)
+                suppress_run(table, cell_starts[first + left], cell_starts[first + right + 1], box, test)

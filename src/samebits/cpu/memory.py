@@ -11,6 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from samebits.cpu.jit import inlined
 from samebits.cpu.simd import WIDTH, Lanes
 
 _INDEX = ir.IntType(32)
@@ -21,6 +22,16 @@ View = tuple[int, ...]
 
 def view(array: np.ndarray) -> View:
     return array.ctypes.data, *array.strides
+
+
+@inlined
+def lanes_for(count: int, width: int) -> tuple[int, int]:
+    """How many of `count` items `width` lanes take, and what to multiply the steps between lanes by.
+
+    A loop needs no tail if its last lanes overlap the ones before. Where the items are too few for that,
+    each takes all the lanes, at a step of 0.
+    """
+    return (width, 1) if count >= width else (1, 0)
 
 
 @intrinsic(prefer_literal=True)

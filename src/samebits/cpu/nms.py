@@ -5,7 +5,7 @@ import numpy as np
 from samebits.cpu.jit import kernel, plain
 from samebits.cpu.ranking import group, rank, sortable
 from samebits.cpu.suppression import suppress, suppress_segments
-from samebits.ops.options import KeyRange
+from samebits.ops.options import KeyRange, KillTest
 
 
 def nms(
@@ -13,7 +13,7 @@ def nms(
     scores: np.ndarray,
     labels: np.ndarray | None,
     wide: bool,
-    threshold: float,
+    test: KillTest,
     passing: KeyRange,
     limit: int,
 ) -> np.ndarray:
@@ -25,10 +25,10 @@ def nms(
             top = size
         ranked = rank(scores, passing, top)
         if labels is None:
-            count = suppress(boxes, ranked, threshold, limit)
+            count = suppress(boxes, ranked, test, limit)
         else:
             members, bounds = group(labels, ranked)
-            counts = suppress_segments(boxes, members, bounds, threshold, limit)
+            counts = suppress_segments(boxes, members, bounds, test, limit)
             count = min(limit, _merge(members, bounds, counts, np.zeros(size, np.uint8), ranked))
         if top == size or count == limit or len(ranked) < top:
             return ranked[:count].copy()

@@ -21,11 +21,11 @@ def sortable(values: np.ndarray) -> np.ndarray:
     return plain(values, _SORTED_TYPES.get(values.dtype.char, np.int64))
 
 
-def _key(value: Any) -> int:
+def key_of(value: Any) -> int:
     raise NotImplementedError("only kernels can call this")
 
 
-@overload(_key)
+@overload(key_of)
 def _key_by_type(value: Any) -> Any:
     def of_float32(value: Any) -> int:
         return _float32_key(np.int64(np.float32(value).view(np.int32)))
@@ -72,7 +72,7 @@ def group(labels: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 def _keys(values: np.ndarray) -> np.ndarray:
     keys = np.empty(len(values), np.int64)
     for row in range(len(values)):
-        keys[row] = _key(values[row])
+        keys[row] = key_of(values[row])
     return keys
 
 
@@ -81,7 +81,7 @@ def _pack(values: np.ndarray, first: int, last: int, row_bits: int, packed: np.n
     """Join each passing key and its row in one word. Returns their count, and whether all bits fit."""
     lowest, highest = EVERY_KEY.last, EVERY_KEY.first
     for row in range(len(values)):
-        key = packed[row] = _key(values[row])
+        key = packed[row] = key_of(values[row])
         lowest, highest = (key if key < lowest else lowest), (key if key > highest else highest)
     dropped = 0
     while np.uint64(highest - lowest) >> np.uint64(dropped) >> np.uint64(63 - row_bits):
@@ -101,7 +101,7 @@ def _unpack(packed: np.ndarray, row_bits: int, values: np.ndarray, lossless: boo
         packed[place] &= (1 << row_bits) - 1
     if not lossless:
         for place in range(1, len(packed)):
-            if _key(values[packed[place - 1]]) > _key(values[packed[place]]):
+            if key_of(values[packed[place - 1]]) > key_of(values[packed[place]]):
                 return False
     return True
 
@@ -111,7 +111,7 @@ def _split(members: np.ndarray, labels: np.ndarray, rows: np.ndarray, bounds: np
     """Turn sorted places into rows, and note where the label changes. Returns the number of groups."""
     groups, previous = 0, 0
     for place in range(len(members)):
-        key = _key(labels[members[place]])
+        key = key_of(labels[members[place]])
         if place == 0 or key != previous:
             bounds[groups] = place
             groups, previous = groups + 1, key

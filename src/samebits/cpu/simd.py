@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 8
+EXP_WIDTH = 16  # each step of `exp` waits for the last, so it runs on several registers side by side
 _INDEX = ir.IntType(32)
 
 
@@ -85,7 +86,10 @@ _define_operator(operator.add, ir.IRBuilder.fadd)
 _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_operator(operator.mul, ir.IRBuilder.fmul)
 _define_operator(operator.and_, ir.IRBuilder.and_)
+_define_operator(operator.or_, ir.IRBuilder.or_)
 _define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), types.boolean)
+_define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), types.boolean)
+_define_operator(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), types.boolean)
 
 
 def _extreme(comparison: str) -> Any:
@@ -141,12 +145,61 @@ def divide_where(context: Any, condition: Any, numerator: Any, denominator: Any)
 
 
 def _cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return context.cast(builder, arguments[0], signature.args[0], signature.return_type)
+    value, source, target = arguments[0], signature.args[0], signature.return_type
+    if not isinstance(target, Lanes) or source == target:
+        return context.cast(builder, value, source, target)
+    if not isinstance(source, Lanes):
+        return _splat(builder, context.cast(builder, value, source, target.element), target.width)
+    resize = builder.fpext if target.element == types.float64 else builder.fptrunc
+    return resize(value, context.get_value_type(target))
 
 
 @intrinsic
-def convert(context: Any, integer: Any, like: Any) -> Any:
-    return like(integer, like), _cast
+def convert(context: Any, number: Any, like: Any) -> Any:
+    return like(number, like), _cast
+
+
+@intrinsic
+def widen(context: Any, value: Any) -> Any:
+    return (Lanes(types.float64, value.width) if isinstance(value, Lanes) else types.float64)(value), _cast
+
+
+@intrinsic
+def power_of_two(context: Any, exponent: Any) -> Any:
+    """Adding 2^52 leaves the biased exponent in the lowest bits."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        word = (
+            ir.VectorType(ir.IntType(64), exponent.width) if isinstance(exponent, Lanes) else ir.IntType(64)
+        )
+        bits = builder.bitcast(builder.fadd(x, _filled(x, 2.0**52 + 1023)), word)
+        return builder.bitcast(builder.shl(bits, _filled(bits, 52)), x.type)
+
+    return exponent(exponent), _lowering(emit)
+
+
+@intrinsic
+def all_of(context: Any, flags: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(arguments[0], ir.IntType(flags.width))
+        return builder.icmp_unsigned("==", builder.not_(bits), bits.type(0))
+
+    return types.boolean(flags), generate
+
+
+@intrinsic
+def greatest(context: Any, lanes: Any) -> Any:
+    """The greatest of `lanes`, none of which is NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, width = arguments[0], lanes.width
+        for bit in reversed(range(width.bit_length() - 1)):
+            partners = ir.Constant(ir.VectorType(_INDEX, width), [lane ^ 1 << bit for lane in range(width)])
+            other = builder.shuffle_vector(value, value, partners)
+            value = builder.select(builder.fcmp_ordered(">", value, other), value, other)
+        return builder.extract_element(value, _INDEX(0))
+
+    return lanes.element(lanes), generate
 
 
 @intrinsic

@@ -6,6 +6,8 @@ from samebits.cpu import grid, threads
 from samebits.cpu.box_table import AREA, SUPPRESSED, end_table, get_box, new_table, put_box, suppress_run
 from samebits.cpu.formulas import iou
 from samebits.cpu.jit import inlined, kernel
+from samebits.formulas.iou import PIXEL_IOU
+from samebits.ops.options import KillTest
 
 # A kept box either scans all later boxes or searches a grid. The first few scan, which often leaves little
 # to index. On a 2.6 GHz Xeon the grid loses at 300 boxes (19 µs against 12) and breaks even at 600.
@@ -13,23 +15,23 @@ SCANS_BEFORE_GRID = 8
 MOST_BOXES_WITHOUT_GRID = 500
 BOXES_PER_THREAD = 4000
 
-_from_xyxy = iou.from_xyxy
+_from_xyxy, _from_pixels = iou.from_xyxy, iou.from_pixels
 
 
-def suppress(boxes: np.ndarray, members: np.ndarray, threshold: float, limit: int) -> int:
+def suppress(boxes: np.ndarray, members: np.ndarray, test: KillTest, limit: int) -> int:
     """Move up to `limit` kept rows to the front of `members`, the rows in rank order. Returns how many."""
-    return _suppress_segment(boxes, members, threshold, limit, SCANS_BEFORE_GRID, MOST_BOXES_WITHOUT_GRID)
+    return suppress_segment(boxes, members, *test, limit, SCANS_BEFORE_GRID, MOST_BOXES_WITHOUT_GRID)
 
 
 def suppress_segments(
-    boxes: np.ndarray, members: np.ndarray, bounds: np.ndarray, threshold: float, limit: int
+    boxes: np.ndarray, members: np.ndarray, bounds: np.ndarray, test: KillTest, limit: int
 ) -> np.ndarray:
     """`suppress` for each `members[bounds[s] : bounds[s + 1]]`, across threads. Returns the counts."""
     counts = np.zeros(len(bounds) - 1, np.int64)
     tuning = SCANS_BEFORE_GRID, MOST_BOXES_WITHOUT_GRID
     threads.share(
         lambda start, stop: _suppress_between(
-            boxes, members, bounds, start, stop, threshold, limit, tuning, counts
+            boxes, members, bounds, start, stop, *test, limit, tuning, counts
         ),
         len(members),
         BOXES_PER_THREAD,
@@ -44,6 +46,7 @@ def _suppress_between(
     bounds: np.ndarray,
     start: int,
     stop: int,
+    metric: int,
     threshold: float,
     limit: int,
     tuning: tuple[int, int],
@@ -53,44 +56,48 @@ def _suppress_between(
     for segment in range(len(counts)):
         if start <= bounds[segment] < stop:
             rows = members[bounds[segment] : bounds[segment + 1]]
-            counts[segment] = _suppress_segment(boxes, rows, threshold, limit, tuning[0], tuning[1])
+            counts[segment] = suppress_segment(boxes, rows, metric, threshold, limit, tuning[0], tuning[1])
 
 
 @kernel
-def _suppress_segment(
+def suppress_segment(
     boxes: np.ndarray,
     members: np.ndarray,
+    metric: int,
     threshold: float,
     limit: int,
     scans_before_grid: int,
     most_without_grid: int,
 ) -> int:
-    size = len(members)
+    size, test = len(members), (metric, threshold)
     if threshold >= 1:  # how callers switch NMS off
         return min(size, limit)
     ranked = new_table(size, boxes)
     for rank in range(size):
         row = np.uint64(members[rank])
-        put_box(ranked, rank, _from_xyxy(boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]))
+        x1, y1, x2, y2 = boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
+        put_box(
+            ranked, rank, _from_pixels(x1, y1, x2, y2) if metric == PIXEL_IOU else _from_xyxy(x1, y1, x2, y2)
+        )
     end_table(ranked, size)
 
     # The front of `members` takes the kept rows. From `start` on, it lines up with the columns of `ranked`.
-    start, count = _scan(ranked, members, 0, size, 0, min(limit, scans_before_grid), threshold)
+    start, count = _scan(ranked, members, 0, size, 0, min(limit, scans_before_grid), test)
     if count == limit:
         return count
     size = _drop_suppressed(ranked, members, start, size)
-    if size - start <= most_without_grid:
-        return _scan(ranked, members, start, size, count, limit, threshold)[1]
+    if size - start <= most_without_grid or threshold < 0:  # below 0, boxes need not meet
+        return _scan(ranked, members, start, size, count, limit, test)[1]
 
     gridded, index, slots = new_table(size, boxes), grid.new_grid(size), np.empty(size, np.int32)
-    used = grid.build(index, ranked, start, size, threshold, gridded, slots)
+    used = grid.build(index, ranked, start, size, test, gridded, slots)
     for rank in range(start, size):
         slot = slots[rank]
         if slot != grid.NOT_INDEXED:
             if gridded[AREA, slot] == SUPPRESSED:
                 continue
             # This also marks the box itself, whose fate is settled and never read again.
-            grid.suppress_near(index, used, gridded, get_box(gridded, slot), threshold)
+            grid.suppress_near(index, used, gridded, get_box(gridded, slot), test)
         members[count] = members[rank]
         count += 1
         if count == limit:
@@ -100,12 +107,18 @@ def _suppress_segment(
 
 @inlined
 def _scan(
-    ranked: np.ndarray, members: np.ndarray, start: int, stop: int, count: int, limit: int, threshold: float
+    ranked: np.ndarray,
+    members: np.ndarray,
+    start: int,
+    stop: int,
+    count: int,
+    limit: int,
+    test: tuple[int, float],
 ) -> tuple[int, int]:
     """Keep boxes up to `limit`, testing each against all later ones. Returns the new start and count."""
     while start < stop and count < limit:
         if ranked[AREA, start] != SUPPRESSED:
-            suppress_run(ranked, start + 1, stop, get_box(ranked, start), threshold)
+            suppress_run(ranked, start + 1, stop, get_box(ranked, start), test)
             members[count] = members[start]
             count += 1
         start += 1

@@ -3,6 +3,8 @@
 A table is cut into segments that never interact, each a run of columns in rank order. First comes a header
 for each segment, then these rows: source (int64, -1 for a box that takes no part; those come last in their
 segment), label key (int64, only if labelled), and x1, y1, x2, y2, area in the type of the arithmetic.
+
+In the launch grid of a kernel that uses a table, the second axis is as long as there are segments.
 """
 
 from typing import NamedTuple
@@ -35,24 +37,26 @@ def new_table(
     return BoxTable(like.new_empty(size, dtype=torch.int64), segments, columns, longest, wide, labelled)
 
 
+def kept_counts(table: BoxTable) -> torch.Tensor:
+    return table.words.as_strided((table.segments,), (HEADER_WORDS.value,), COUNT.value)
+
+
 @triton.jit
-def header_of(words: tl.tensor) -> tl.tensor:
-    """The second axis of a launch grid runs over the segments."""
-    return words + tl.program_id(1) * HEADER_WORDS
+def header_of(words: tl.tensor, number: tl.tensor) -> tl.tensor:
+    return words + number * HEADER_WORDS
 
 
 @triton.jit
 def write_header(words: tl.tensor, offset: tl.tensor, size: tl.tensor) -> None:
     fields = tl.arange(0, 8)
-    tl.store(
-        header_of(words) + fields, tl.where(fields == _OFFSET, offset, tl.where(fields == _SIZE, size, 0))
-    )
+    values = tl.where(fields == _OFFSET, offset, tl.where(fields == _SIZE, size, 0))
+    tl.store(header_of(words, tl.program_id(1)) + fields, values)
 
 
 @triton.jit
-def read_header(words: tl.tensor) -> tl.tuple:
+def read_header(header: tl.tensor) -> tl.tuple:
     """The segment's first column and its size."""
-    return tl.load(header_of(words) + _OFFSET), tl.load(header_of(words) + _SIZE).to(tl.int32)
+    return tl.load(header + _OFFSET), tl.load(header + _SIZE).to(tl.int32)
 
 
 @triton.jit
@@ -71,6 +75,17 @@ def locate(
         tl.pointer_type(tl.float64 if WIDE else tl.float32)
     )
     return sources + offset, labels + offset, coordinates + offset, size, columns
+
+
+@triton.jit
+def open_image(
+    words: tl.tensor, room: tl.tensor, size: tl.tensor, WIDE: tl.constexpr, LABELLED: tl.constexpr
+) -> tl.tuple:
+    """The segment to fill, in a table where each has `room` columns. Its first program writes the header."""
+    offset = tl.program_id(1) * room
+    if tl.program_id(0) == 0:
+        write_header(words, offset, size)
+    return locate(words, tl.num_programs(1) * room, offset, size, WIDE, LABELLED)
 
 
 @triton.jit

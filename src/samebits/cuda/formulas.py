@@ -4,6 +4,8 @@ import triton
 import triton.language as tl
 
 from samebits import formulas
+from samebits.formulas import coding as coding_source
+from samebits.formulas import exp as exp_source
 from samebits.formulas import iou as iou_source
 from samebits.formulas import order as order_source
 from samebits.formulas import roi as roi_source
@@ -50,8 +52,19 @@ def divide_where(condition: tl.tensor, numerator: tl.tensor, denominator: tl.ten
 
 
 @triton.jit
-def convert(integer: tl.tensor, like: tl.tensor) -> tl.tensor:
-    return tl.cast(integer, like.dtype)
+def convert(number: tl.tensor, like: tl.tensor) -> tl.tensor:
+    return tl.cast(number, like.dtype)
+
+
+@triton.jit
+def widen(value: tl.tensor) -> tl.tensor:
+    return value.to(tl.float64)
+
+
+@triton.jit
+def power_of_two(exponent: tl.tensor) -> tl.tensor:
+    """Adding 2^52 leaves the biased exponent in the lowest bits."""
+    return ((exponent + (2.0**52 + 1023)).to(tl.int64, bitcast=True) << 52).to(tl.float64, bitcast=True)
 
 
 @triton.jit
@@ -62,6 +75,8 @@ def truncate(value: tl.tensor) -> tl.tensor:
 # Triton evaluates annotations, and its interpreter looks for `tl` among a function's globals.
 _SCOPE = {"tl": tl, "Value": tl.tensor, **{name: globals()[name] for name in formulas.PRIMITIVES}}
 
+exp = formulas.bind(exp_source, _SCOPE, triton.jit)
+coding = formulas.bind(coding_source, _SCOPE | vars(exp), triton.jit)
 iou = formulas.bind(iou_source, _SCOPE, triton.jit)
 order = formulas.bind(order_source, _SCOPE, triton.jit)
 roi = formulas.bind(roi_source, _SCOPE, triton.jit)

@@ -65,8 +65,17 @@ def read_box(
 
 @triton.jit
 def read_key(values: tl.tensor, rows: tl.tensor, step: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    """The keys of `formulas.order`: int32 for floats of up to 32 bits, else int64."""
-    value = read_number(values + rows * step, mask)
+    return key_of(read_number(values + rows * step, mask))
+
+
+@triton.jit
+def worst_key(like: tl.tensor) -> tl.tensor:
+    return tl.full((), 0x7FFF_FFFF if like.dtype == tl.int32 else 0x7FFF_FFFF_FFFF_FFFF, like.dtype)
+
+
+@triton.jit
+def key_of(value: tl.tensor) -> tl.tensor:
+    """The keys of `formulas.order`: int32 for float32, else int64."""
     if value.dtype == tl.float32:
         key = _float32_key(value.to(tl.int32, bitcast=True))
     elif value.dtype == tl.float64:

@@ -4,8 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
-from samebits.cuda.box_table import BoxTable, locate, new_table, put, write_header
-from samebits.cuda.inputs import read_box, read_key
+from samebits.cuda.box_table import BoxTable, locate, new_table, open_image, put, write_header
+from samebits.cuda.inputs import read_box, read_key, worst_key
 from samebits.cuda.launch import Kernel, blocks
 from samebits.ops.options import KeyRange
 
@@ -84,8 +84,7 @@ def _ranking_key(scoring: tl.tuple, rows: tl.tensor) -> tl.tensor:
     """Scores that do not pass, and rows past the end, get the last key. If that key passes, all do."""
     scores, step, size, first_key, last_key = scoring
     key = read_key(scores, rows, step, rows < size)
-    last: tl.constexpr = 0x7FFF_FFFF if key.dtype == tl.int32 else 0x7FFF_FFFF_FFFF_FFFF
-    return tl.where((rows < size) & _passes(key, first_key, last_key), key, last)
+    return tl.where((rows < size) & _passes(key, first_key, last_key), key, worst_key(key))
 
 
 @triton.jit
@@ -104,14 +103,6 @@ def _copy_entries(
     label = read_key(labels, rows, label_step, mask).to(tl.int64) if LABELLED else rows
     put(segment, ranks, mask, (box[0], box[1], box[2], box[3], box[4], label), LABELLED)
     tl.store(segment[0] + ranks, sources, mask)
-
-
-@triton.jit
-def _open_image(words: tl.tensor, size: tl.tensor, WIDE: tl.constexpr, LABELLED: tl.constexpr) -> tl.tuple:
-    offset = tl.program_id(1) * size
-    if tl.program_id(0) == 0:
-        write_header(words, offset, size)
-    return locate(words, tl.num_programs(1) * size, offset, size, WIDE, LABELLED)
 
 
 @Kernel
@@ -137,7 +128,7 @@ def _rank_by_counting(
 ) -> None:
     """A box's rank is the number of boxes ahead of it: quadratic work, but one launch with no passes."""
     image = tl.program_id(1)
-    segment = _open_image(words, size, WIDE, LABELLED)
+    segment = open_image(words, size, size, WIDE, LABELLED)
     size = size.to(tl.int32)
     scoring = scores + image * score_pitch, score_step, size, first_key, last_key
     rows = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -201,7 +192,14 @@ def _copy_sorted(
     inputs = boxes + image * box_pitch, box_step, coordinate_step, labels + image * label_pitch, label_step
     sources = tl.where(_passes(key, first_key, last_key), rows, -1)
     _copy_entries(
-        _open_image(words, size, WIDE, LABELLED), ranks, ranks < size, inputs, rows, sources, WIDE, LABELLED
+        open_image(words, size, size, WIDE, LABELLED),
+        ranks,
+        ranks < size,
+        inputs,
+        rows,
+        sources,
+        WIDE,
+        LABELLED,
     )
 
 

@@ -1,7 +1,6 @@
 """Reads regions inside kernels. Each works their geometry out again, which is cheaper than a launch."""
 
 import functools
-import struct
 from typing import NamedTuple
 
 import triton
@@ -9,6 +8,7 @@ import triton.language as tl
 
 from samebits.cuda.formulas import divide, roi
 from samebits.cuda.inputs import read_coordinates, read_number
+from samebits.cuda.scalars import from_bits_like, to_bits
 from samebits.ops.pooling import Level, Pooling
 
 _in_level, _image_of, _make_axis = roi.in_level, roi.image_of, roi.make_axis
@@ -39,14 +39,7 @@ def sampling_of(
 ) -> Sampling:
     """`sizes` starts with the images, height and width of the maps."""
     options = *pooling.bins, pooling.ratio, int(pooling.aligned)
-    bits = struct.unpack("3q", struct.pack("3d", *level))
-    return Sampling._make((*box_strides, columns - 4, *sizes[:3], *options, *bits))
-
-
-@triton.jit
-def _from_bits(bits: tl.tensor, like: tl.tensor) -> tl.tensor:
-    """In the shape of `like` too, since the interpreter cannot broadcast a comparison of two scalars."""
-    return tl.broadcast(bits.to(tl.int64).to(tl.float64, bitcast=True).to(like.dtype), like)[0]
+    return Sampling._make((*box_strides, columns - 4, *sizes[:3], *options, *to_bits(*level)))
 
 
 @triton.jit
@@ -64,11 +57,11 @@ def read_region(
         boxes + sampling.indexed * step, rows, sampling.box_step, step, mask, WIDE
     )
     index = read_number(boxes + rows * sampling.box_step, mask & (sampling.indexed != 0)).to(x1.dtype)
-    scale, aligned = _from_bits(sampling.scale, x1), sampling.aligned.to(tl.int32)
+    scale, aligned = from_bits_like(sampling.scale, x1), sampling.aligned.to(tl.int32)
     exists, image = _image_of(index, sampling.images.to(tl.int32))
     usable_y, down = _make_axis(y1, y2, scale, aligned, sampling.bins_y.to(tl.int32), ratio)
     usable_x, across = _make_axis(x1, x2, scale, aligned, sampling.bins_x.to(tl.int32), ratio)
-    bounds = _from_bits(sampling.least_area, x1), _from_bits(sampling.area_limit, x1)
+    bounds = from_bits_like(sampling.least_area, x1), from_bits_like(sampling.area_limit, x1)
     member = mask & _in_level(x1, y1, x2, y2, bounds[0], bounds[1])
     return member, member & exists & usable_y & usable_x, image, down, across
 

@@ -8,9 +8,6 @@ settling is serial, memory is linear, and the host never waits between steps.
 The kept list grows in place from the segment's first column: it never outruns the tiles that have settled.
 """
 
-import functools
-import struct
-
 import torch
 import triton
 import triton.language as tl
@@ -18,7 +15,6 @@ import triton.language as tl
 from samebits.cuda import tile
 from samebits.cuda.box_table import (
     COUNT,
-    HEADER_WORDS,
     PROGRESS,
     TICKETS,
     BoxTable,
@@ -29,6 +25,8 @@ from samebits.cuda.box_table import (
     read_header,
 )
 from samebits.cuda.launch import Kernel, blocks
+from samebits.cuda.scalars import from_bits, to_bits
+from samebits.ops.options import KillTest
 
 # A tile has 32 boxes for each warp. Small tiles start sooner, and large ones pass the turn on less often:
 # on an H200, 4 warps save 10 µs at 303 boxes, and 8 save 65 µs at 10,615.
@@ -36,11 +34,11 @@ SMALL_TILE_WARPS, LARGE_TILE_WARPS = 4, 8
 MOST_BOXES_IN_SMALL_TILES = 6000
 
 
-def suppress(table: BoxTable, threshold: float, limit: int) -> tuple[torch.Tensor, torch.Tensor]:
+def suppress(table: BoxTable, test: KillTest, limit: int) -> torch.Tensor:
     """Keep up to `limit` boxes of each segment, where `limit` is not 0. This uses the table up.
 
-    Returns a value for each column, in which each segment has the sources it kept, best first and then -1;
-    and each segment's count. Both stay on the device.
+    Returns a value for each column, in which each segment has the sources it kept, best first and then -1.
+    Their number is left in the segment's header.
     """
     kept = table.words.new_empty(table.columns)
     warps = SMALL_TILE_WARPS if table.longest <= MOST_BOXES_IN_SMALL_TILES else LARGE_TILE_WARPS
@@ -48,20 +46,16 @@ def suppress(table: BoxTable, threshold: float, limit: int) -> tuple[torch.Tenso
         (blocks(table.longest, 32 * warps), table.segments),
         warps,
         (table.words, kept),
-        (table.columns, limit, _bits(threshold, table.wide)),
-        (table.wide, table.labelled, warps),
+        (table.columns, limit, *to_bits(test.threshold)),
+        (table.wide, table.labelled, test.metric, warps),
     )
-    return kept, table.words.as_strided((table.segments,), (HEADER_WORDS.value,), COUNT.value)
-
-
-@functools.lru_cache(maxsize=256)
-def _bits(value: float, wide: bool) -> int:
-    return int.from_bytes(struct.pack("<d" if wide else "<f", value), "little")
+    return kept
 
 
 @triton.jit
-def _from_bits(bits: tl.tensor, WIDE: tl.constexpr) -> tl.tensor:
-    return bits.to(tl.int64 if WIDE else tl.int32).to(tl.float64 if WIDE else tl.float32, bitcast=True)
+def _with_next_number(threshold: tl.tensor) -> tl.tuple:
+    bits = threshold.to(tl.int64 if threshold.dtype == tl.float64 else tl.int32, bitcast=True)
+    return threshold, (bits + 1).to(threshold.dtype, bitcast=True)
 
 
 @triton.jit
@@ -87,6 +81,7 @@ def _take_turn(
     limit: tl.tensor,
     thresholds: tl.tuple,
     LABELLED: tl.constexpr,
+    METRIC: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
     start, size = turn * (32 * WARPS), segment[3]
@@ -95,7 +90,7 @@ def _take_turn(
     entries = get(segment, ranks, size, LABELLED)
     axes = tile.axes(WARPS)
     own, alive = tile.load(segment, start, axes, LABELLED)
-    suppressors = tile.suppressors(segment, start, own, thresholds[0], axes, LABELLED)
+    suppressors = tile.suppressors(segment, start, own, thresholds[0], axes, LABELLED, METRIC)
 
     count = tl.zeros_like(turn)
     tested = tl.zeros_like(turn)
@@ -104,7 +99,7 @@ def _take_turn(
         settled, count = _read_progress(header)
         stop = tl.where(settled < turn, count - count % (2 * WARPS), count)  # whole steps until our turn
         if (tested < stop) & (count < limit):
-            alive = tile.survive(segment, tested, stop, own, alive, thresholds, axes, LABELLED)
+            alive = tile.survive(segment, tested, stop, own, alive, thresholds, axes, LABELLED, METRIC)
             tested = stop
 
     if count < limit:
@@ -125,18 +120,30 @@ def _suppress_tiles(
     threshold_bits: tl.tensor,
     WIDE: tl.constexpr,
     LABELLED: tl.constexpr,
+    METRIC: tl.constexpr,
     WARPS: tl.constexpr,
 ) -> None:
-    offset, size = read_header(words)
-    if tl.program_id(0) * (32 * WARPS) < size:
-        header, segment = header_of(words), locate(words, columns, offset, size, WIDE, LABELLED)
+    # Programs start in this order. Dealing them out lets every segment begin before any fills the device.
+    program = tl.program_id(1).to(tl.int64) * tl.num_programs(0) + tl.program_id(0)
+    header = header_of(words, program % tl.num_programs(1))
+    offset, size = read_header(header)
+    if program // tl.num_programs(1) * (32 * WARPS) < size:
+        segment = locate(words, columns, offset, size, WIDE, LABELLED)
         # Turns are drawn in the order programs start, so a program only waits for ones that are running.
         turn = tl.atomic_add(header + TICKETS, 1, sem="relaxed").to(tl.int32)
         ranks = turn * (32 * WARPS) + tl.arange(0, 32 * WARPS)
         tl.store(kept_sources + offset + ranks, -1, ranks < size)
         # A tile with nothing to do passes no turn on, but then no later tile waits for one.
         if (_read_progress(header)[1] < limit) & (tl.load(segment[0] + turn * (32 * WARPS)) >= 0):
-            thresholds = _from_bits(threshold_bits, WIDE), _from_bits(threshold_bits + 1, WIDE)
+            thresholds = _with_next_number(from_bits(threshold_bits, WIDE))
             _take_turn(
-                header, segment, turn, kept_sources + offset, limit.to(tl.int32), thresholds, LABELLED, WARPS
+                header,
+                segment,
+                turn,
+                kept_sources + offset,
+                limit.to(tl.int32),
+                thresholds,
+                LABELLED,
+                METRIC,
+                WARPS,
             )

@@ -10,8 +10,11 @@ import triton.language as tl
 
 from samebits.cuda.box_table import get
 from samebits.cuda.formulas import iou
+from samebits.formulas.iou import IOS, IOU, PIXEL_IOU
 
-_intersection_and_union, _suppresses = iou.intersection_and_union, iou.suppresses
+_IOU, _IOS, _PIXEL_IOU = map(tl.constexpr, (IOU, IOS, PIXEL_IOU))
+_intersection_and_union, _intersection_and_smaller = iou.intersection_and_union, iou.intersection_and_smaller
+_by_iou, _by_ios, _by_pixels = iou.suppresses, iou.suppresses_by_ios, iou.suppresses_by_pixels
 
 
 @triton.jit
@@ -59,6 +62,17 @@ def load(segment: tl.tuple, start: tl.tensor, axes: tl.tuple, LABELLED: tl.const
 
 
 @triton.jit
+def _suppresses(rival: tl.tuple, own: tl.tuple, threshold: tl.tensor, METRIC: tl.constexpr) -> tl.tensor:
+    if METRIC == _IOU:
+        overlaps = _by_iou(rival, own, threshold)
+    elif METRIC == _IOS:
+        overlaps = _by_ios(rival, own, threshold)
+    else:
+        overlaps = _by_pixels(rival, own, threshold)
+    return overlaps & (rival[5] == own[5])
+
+
+@triton.jit
 def suppressors(
     segment: tl.tuple,
     start: tl.tensor,
@@ -66,27 +80,35 @@ def suppressors(
     threshold: tl.tensor,
     axes: tl.tuple,
     LABELLED: tl.constexpr,
+    METRIC: tl.constexpr,
 ) -> tl.tensor:
     """Bit b says that the tile's box 32 * warp + b outranks and would suppress box 32 * row + lane."""
     row, warp, lane = axes
     matrix = tl.zeros_like(row + warp + lane)
     for bit in range(32):
         rival = get(segment, start + 32 * warp + bit, segment[3], LABELLED)
-        matrix |= (_suppresses(rival, own, threshold) & (rival[5] == own[5])).to(tl.int32) << bit
+        matrix |= _suppresses(rival, own, threshold, METRIC).to(tl.int32) << bit
     return matrix & tl.where(warp < row, -1, tl.where(warp == row, ~(-1 << lane), 0))
 
 
 @triton.jit
-def _bracket(rival: tl.tuple, own: tl.tuple, thresholds: tl.tuple) -> tl.tuple:
+def _bracket(rival: tl.tuple, own: tl.tuple, thresholds: tl.tuple, METRIC: tl.constexpr) -> tl.tuple:
     """Whether `rival` surely suppresses each box, and whether it may. Dividing would double the work.
 
     Rounding is monotonic. So with t' the number after the threshold t, I > round(t' * U) means I/U > t',
     which rounds to more than t; and I < round(t * U) means I/U < t.
     """
     threshold, next_up = thresholds
-    intersection, union = _intersection_and_union(rival, own)
-    same_label = rival[5] == own[5]
-    return (intersection > next_up * union) & same_label, (intersection >= threshold * union) & same_label
+    if METRIC == _PIXEL_IOU:  # whose U and t can be negative
+        does = _suppresses(rival, own, threshold, METRIC)
+        may = does
+    else:
+        part, whole = (
+            _intersection_and_union(rival, own) if METRIC == _IOU else _intersection_and_smaller(rival, own)
+        )
+        does = (part > next_up * whole) & (rival[5] == own[5])
+        may = (part >= threshold * whole) & (rival[5] == own[5])
+    return does, may
 
 
 @triton.jit
@@ -99,6 +121,7 @@ def survive(
     thresholds: tl.tuple,
     axes: tl.tuple,
     LABELLED: tl.constexpr,
+    METRIC: tl.constexpr,
 ) -> tl.tensor:
     """Which `alive` boxes survive each warp's share of the kept boxes from `start` to `stop`."""
     row, warp, _ = axes
@@ -110,15 +133,15 @@ def survive(
         # The next two rivals are on their way from memory while these two are tested.
         third = get(segment, warp + ahead, stop, LABELLED)
         fourth = get(segment, warp + ahead + warps, stop, LABELLED)
-        first_does, first_may = _bracket(first, own, thresholds)
-        second_does, second_may = _bracket(second, own, thresholds)
+        first_does, first_may = _bracket(first, own, thresholds, METRIC)
+        second_does, second_may = _bracket(second, own, thresholds, METRIC)
         alive &= ~_as_set(first_does | second_does, row)
         doubtful |= _as_set(first_may | second_may, row)
         first, second = third, fourth
     if _any(alive & doubtful):
         for column in range(start, stop, warps):
             rival = get(segment, warp + column, stop, LABELLED)
-            alive &= ~_as_set(_suppresses(rival, own, thresholds[0]) & (rival[5] == own[5]), row)
+            alive &= ~_as_set(_suppresses(rival, own, thresholds[0], METRIC), row)
     return alive
 
 

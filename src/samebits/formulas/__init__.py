@@ -18,6 +18,8 @@ PRIMITIVES = (
     "divide_where",
     "convert",
     "truncate",
+    "widen",
+    "power_of_two",
 )
 
 

@@ -40,9 +40,19 @@ def divide_where(condition: Value, numerator: Value, denominator: Value) -> Valu
     return numerator / denominator if condition else 0.0
 
 
-def convert(integer: Value, like: Value) -> Value:
-    """`integer` in the float type of `like`."""
-    return float(integer)
+def convert(number: Value, like: Value) -> Value:
+    """`number` rounded to the float type of `like`."""
+    return float(number)
+
+
+def widen(value: Value) -> Value:
+    """`value` as a float64."""
+    return float(value)
+
+
+def power_of_two(exponent: Value) -> Value:
+    """2 to a whole float64 `exponent` from -1022 to 1023. NaN gives any value."""
+    return 2.0**exponent
 
 
 def truncate(value: Value) -> Value:

@@ -14,9 +14,9 @@ from samebits.ops.operands import (
     receive_boxes,
     tracks_gradient,
 )
+from samebits.ops.options import box_format
 from samebits.subnormals import keeps_subnormals
 
-FORMATS = ("xyxy", "xywh", "cxcywh")
 MAX_PAIRS = 2**35
 
 
@@ -45,8 +45,7 @@ def box_iou(boxes1: Array, boxes2: Array, fmt: str = "xyxy") -> Array:
     """
     first = receive_boxes("boxes1", boxes1, batched=True)
     second = receive_boxes("boxes2", boxes2, batched=True)
-    if not isinstance(fmt, str) or fmt not in FORMATS:
-        raise ValueError(f"fmt must be 'xyxy', 'xywh' or 'cxcywh', got {fmt!r}")
+    box_format(fmt)
     shape = _result_shape(tuple(first.data.shape), tuple(second.data.shape))
     if tracks_gradient((boxes1, boxes2)):
         from samebits.torch.autograd import BoxIou

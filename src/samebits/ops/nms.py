@@ -10,7 +10,7 @@ from samebits.ops.operands import (
     receive,
     receive_boxes,
 )
-from samebits.ops.options import overlap_threshold, passing_keys, whole_number
+from samebits.ops.options import kill_test, passing_keys, whole_number
 from samebits.subnormals import keeps_subnormals
 
 MAX_BOXES = 2**24
@@ -25,6 +25,7 @@ def nms(
     *,
     score_threshold: float | None = None,
     max_output: int | None = None,
+    metric: str = "iou",
 ) -> Array:
     """Keep each box that no better kept box overlaps by more than `iou_threshold`.
 
@@ -39,6 +40,8 @@ def nms(
         iou_threshold: a box is suppressed at an IoU greater than this, taken as float64. Not negative.
         score_threshold: only boxes with a greater score take part. NaN scores never pass.
         max_output: stop after this many boxes, the first of the unlimited result.
+        metric: "iou", or "ios" for the intersection over the smaller box's area. That also suppresses
+            the parts of an object that the edges of tiles cut off.
 
     Returns:
         (K,) int64 indices of the kept boxes, best first, on the device of the input: a tensor if any
@@ -48,7 +51,7 @@ def nms(
     array([1, 2])
     """
     operands = receive_boxes("boxes", boxes), receive("scores", scores)
-    return _select(operands, iou_threshold, score_threshold, max_output)
+    return _select(operands, iou_threshold, score_threshold, max_output, metric)
 
 
 @keeps_subnormals
@@ -60,6 +63,7 @@ def batched_nms(
     *,
     score_threshold: float | None = None,
     max_output: int | None = None,
+    metric: str = "iou",
 ) -> Array:
     """Run an independent `nms` for each label, and merge the results, best first.
 
@@ -77,11 +81,15 @@ def batched_nms(
     array([1, 2])
     """
     operands = receive_boxes("boxes", boxes), receive("scores", scores), receive("idxs", idxs, _LABEL_TYPES)
-    return _select(operands, iou_threshold, score_threshold, max_output)
+    return _select(operands, iou_threshold, score_threshold, max_output, metric)
 
 
 def _select(
-    operands: tuple[Operand, ...], iou_threshold: float, score_threshold: float | None, max_output: int | None
+    operands: tuple[Operand, ...],
+    iou_threshold: float,
+    score_threshold: float | None,
+    max_output: int | None,
+    metric: str,
 ) -> Array:
     boxes, scores = operands[0], operands[1]
     count = boxes.data.shape[0]
@@ -92,9 +100,9 @@ def _select(
     if count > MAX_BOXES:
         raise ValueError(f"boxes must have at most {MAX_BOXES:,} rows, got {count:,}")
     wide = boxes.dtype not in NARROW_FLOATS
-    threshold = overlap_threshold("iou_threshold", iou_threshold, wide)
+    test = kill_test("iou_threshold", iou_threshold, metric, wide)
     passing = passing_keys("score_threshold", score_threshold, scores.dtype)
     limit = count if max_output is None else min(count, whole_number("max_output", max_output))
     labels = operands[2].data if len(operands) > 2 else None
-    kept = backend_for(operands).nms(boxes.data, scores.data, labels, wide, threshold, passing, limit)
+    kept = backend_for(operands).nms(boxes.data, scores.data, labels, wide, test, passing, limit)
     return deliver(kept, operands)

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from samebits.formulas import order
+from samebits.formulas import coding, iou, order
 from samebits.ops.operands import FLOATS, NARROW_FLOATS
 
 R = TypeVar("R")
-_CONSTANTS = frozenset({bool, int, float, str})
+_CONSTANTS = frozenset({bool, int, float, str, type(None)})
+_METRICS = {"iou": iou.IOU, "ios": iou.IOS}
 
 
 class KeyRange(NamedTuple):
@@ -21,6 +22,13 @@ class KeyRange(NamedTuple):
 
     first: int
     last: int
+
+
+class KillTest(NamedTuple):
+    """A kept box suppresses another if this metric of `formulas.iou` is greater than the threshold."""
+
+    metric: int
+    threshold: float  # exact in the type of the arithmetic
 
 
 EVERY_KEY = KeyRange(-(2**63), 2**63 - 1)
@@ -65,6 +73,12 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def box_format(fmt: Any) -> int:
+    if not isinstance(fmt, str) or fmt not in coding.FORMATS:
+        raise ValueError(f"fmt must be 'xyxy', 'xywh' or 'cxcywh', got {fmt!r}")
+    return coding.FORMATS.index(fmt)
+
+
 def integer(name: str, value: Any) -> int:
     try:
         if isinstance(value, bool):
@@ -82,12 +96,14 @@ def whole_number(name: str, value: Any) -> int:
     return number
 
 
-def overlap_threshold(name: str, value: Any, wide: bool) -> float:
-    """The threshold rounded down to the type of the box arithmetic: float64 if `wide`, else float32.
+def kill_test(name: str, threshold: Any, metric: Any, wide: bool) -> KillTest:
+    """The threshold is rounded down to the type of the box arithmetic: float64 if `wide`, else float32.
 
     No number of that type lies between the two, so `iou > threshold` has the same answer for both.
     """
-    return _rounded_down(name, real_number(name, value), wide)
+    if not isinstance(metric, str) or metric not in _METRICS:
+        raise ValueError(f"metric must be 'iou' or 'ios', got {metric!r}")
+    return _kill_test(name, real_number(name, threshold), metric, wide)
 
 
 def passing_keys(name: str, value: Any, score_dtype: str) -> KeyRange:
@@ -96,15 +112,15 @@ def passing_keys(name: str, value: Any, score_dtype: str) -> KeyRange:
 
 
 @functools.lru_cache(maxsize=256)
-def _rounded_down(name: str, threshold: float, wide: bool) -> float:
+def _kill_test(name: str, threshold: float, metric: str, wide: bool) -> KillTest:
     if threshold < 0:
         raise ValueError(f"{name} must be 0 or more, got {threshold}")
     threshold = abs(float(min(threshold, 1)))  # no IoU is greater than 1, and -0 becomes +0
-    if wide:
-        return threshold
-    with np.errstate(under="ignore"):
-        nearest = np.float32(threshold)
-        return float(np.nextafter(nearest, np.float32(0)) if float(nearest) > threshold else nearest)
+    if not wide:
+        with np.errstate(under="ignore"):
+            nearest = np.float32(threshold)
+            threshold = float(np.nextafter(nearest, np.float32(0)) if float(nearest) > threshold else nearest)
+    return KillTest(_METRICS[metric], threshold)
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,16 +9,16 @@ def computing_type(*arrays: np.ndarray) -> type[np.floating]:
 
 
 @np.errstate(all="ignore")
-def box_iou(boxes1: np.ndarray, boxes2: np.ndarray, fmt: str = "xyxy") -> np.ndarray:
+def box_iou(boxes1: np.ndarray, boxes2: np.ndarray, fmt: str = "xyxy", metric: str = "iou") -> np.ndarray:
     number = computing_type(boxes1, boxes2)
-    left1, top1, right1, bottom1, area1 = _corners_and_area(boxes1.astype(number)[..., :, None, :], fmt)
-    left2, top2, right2, bottom2, area2 = _corners_and_area(boxes2.astype(number)[..., None, :, :], fmt)
+    left1, top1, right1, bottom1, area1 = corners_and_area(boxes1.astype(number)[..., :, None, :], fmt)
+    left2, top2, right2, bottom2, area2 = corners_and_area(boxes2.astype(number)[..., None, :, :], fmt)
     width = np.maximum(np.minimum(right1, right2) - np.maximum(left1, left2), 0)
     height = np.maximum(np.minimum(bottom1, bottom2) - np.maximum(top1, top2), 0)
     intersection = width * height
-    union = (area1 + area2) - intersection
-    quotient = intersection / union
-    iou = np.where((intersection > 0) & (union > 0) & ~np.isnan(quotient), quotient, 0)
+    whole = (area1 + area2) - intersection if metric == "iou" else np.minimum(area1, area2)
+    quotient = intersection / whole
+    iou = np.where((intersection > 0) & (whole > 0) & ~np.isnan(quotient), quotient, 0)
     return iou.astype(np.float64 if "float64" in (boxes1.dtype.name, boxes2.dtype.name) else np.float32)
 
 
@@ -29,11 +29,11 @@ def box_iou_backward(
     """The gradient by (N, 4) `boxes1`. For that by `boxes2`, swap the two and transpose `grad`."""
     number = computing_type(boxes1, boxes2)
     own, total = boxes1.astype(number), np.zeros(boxes1.shape, number)
-    area = _corners_and_area(own, fmt)[4][:, None]
-    low, high = np.split(np.stack(_corners_and_area(own, fmt)[:4], 1), 2, 1)
+    area = corners_and_area(own, fmt)[4][:, None]
+    low, high = np.split(np.stack(corners_and_area(own, fmt)[:4], 1), 2, 1)
     size = high - low if fmt == "xyxy" else own[:, 2:]
     for other, upstream in zip(boxes2.astype(number), grad.astype(number).T, strict=True):
-        *corners, other_area = _corners_and_area(other, fmt)
+        *corners, other_area = corners_and_area(other, fmt)
         other_low, other_high = np.split(np.array(corners), 2)
         sides = np.minimum(high, other_high) - np.maximum(low, other_low)
         union = (area + other_area) - sides[:, :1] * sides[:, 1:]
@@ -52,7 +52,7 @@ def box_iou_backward(
     return np.where(np.isnan(total), np.nan, total).astype(boxes1.dtype)
 
 
-def _corners_and_area(boxes: np.ndarray, fmt: str) -> tuple[np.ndarray, ...]:
+def corners_and_area(boxes: np.ndarray, fmt: str) -> tuple[np.ndarray, ...]:
     a, b, c, d = np.moveaxis(boxes, -1, 0)
     if fmt == "xyxy":
         return a, b, c, d, (c - a) * (d - b)

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 
-from samebits.ops import box_iou, roi_align
+from samebits.ops import box_iou, decode_boxes, roi_align
+from samebits.ops.heads import ImageSizes
 from samebits.ops.operands import Operand, receive
 from samebits.ops.pooling import Pooling, Shape
 from samebits.subnormals import keeps_subnormals
@@ -114,6 +115,29 @@ class BoxIou(torch.autograd.Function):
             )
         ]
         return None, None, None, *gradients
+
+
+class DecodeBoxes(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any,
+        operands: tuple[Operand, ...],
+        sizes: ImageSizes,
+        coding: decode_boxes.Coding,
+        _deltas: Any,
+    ) -> torch.Tensor:
+        _save(context, *operands)
+        context.coding = coding
+        context.sizes = sizes if len(operands) == 2 else None  # an array of them is the third operand
+        return decode_boxes.decoded(operands, sizes, coding)
+
+    @staticmethod
+    @once_differentiable
+    @keeps_subnormals
+    def backward(context: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        operands = tuple(_saved(context))
+        sizes = context.sizes if len(operands) == 2 else operands[2].data
+        return None, None, None, decode_boxes.gradient(receive("grad", grad), operands, sizes, context.coding)
 
 
 def _is_channels_last(value: Any) -> bool:

@@ -1,0 +1,99 @@
+"""`multibox_prior` and `multibox_detection` on the CPU. Threads take whole images, each in one kernel."""
+
+from typing import Any
+
+import numpy as np
+
+from samebits.cpu import memory, simd, threads
+from samebits.cpu.classes import find_candidates, new_candidates
+from samebits.cpu.formulas import coding
+from samebits.cpu.jit import kernel, plain, widened
+from samebits.cpu.radix import rank_rows
+from samebits.cpu.selection import Rules, rules_of, survivors
+from samebits.ops.multibox import Multibox, Priors
+
+SCORES_PER_THREAD = 200_000
+
+_prior, _decode_multibox = coding.prior, coding.decode_multibox
+
+
+def multibox_prior(_data: np.ndarray, priors: Priors) -> np.ndarray:
+    result = np.empty((priors.height, priors.width, len(priors.reaches), 4), np.float32)
+    _fill_priors(np.array([priors.offsets, priors.steps, *priors.reaches], np.float32), priors.clip, result)
+    return result.reshape(1, -1, 4)
+
+
+def multibox_detection(
+    scores: np.ndarray, deltas: np.ndarray, anchors: np.ndarray, variances: tuple[float, ...], plan: Multibox
+) -> np.ndarray:
+    (images, classes, size), scoring, selection = scores.shape, plan.scoring, plan.selection
+    number, score_type = np.float64 if plan.wide else np.float32, np.float64 if scoring.wide else np.float32
+    result = np.empty((images, size, 6), number)
+    finding = (size, max(classes - 1, 0)), np.array([scoring.floor], score_type), scoring.choice
+    decoding = plain(anchors[0], number), np.array(variances, number), plan.clip
+    selecting = plan.runs_nms, tuple(scoring.passing), selection.top_k, rules_of(selection, classes - 1)
+    options: tuple[Any, ...] = *decoding, *selecting
+
+    def detect_between(start: int, stop: int) -> None:
+        scored, moves = widened(scores[start:stop, 1:], score_type), plain(deltas[start:stop], number)
+        _detect(memory.view(scored), *finding, moves, *options, result[start:stop])
+
+    if result.size:
+        threads.share(detect_between, images, 1 + SCORES_PER_THREAD // (1 + classes * size))
+    return result
+
+
+@kernel
+def _fill_priors(pairs: np.ndarray, clips: bool, result: np.ndarray) -> None:
+    """`pairs` are the offsets, the steps, and then each anchor's reach."""
+    for row in range(result.shape[0]):
+        for column in range(result.shape[1]):
+            for anchor in range(result.shape[2]):
+                for axis, cell in enumerate((np.float32(column), np.float32(row))):
+                    low, high = _prior(cell, pairs[0, axis], pairs[1, axis], pairs[2 + anchor, axis], clips)
+                    result[row, column, anchor, axis] = simd.one_nan(low)
+                    result[row, column, anchor, axis + 2] = simd.one_nan(high)
+
+
+@kernel
+def _detect(
+    scores: memory.View,
+    shape: tuple[int, int],
+    floor: np.ndarray,
+    choice: tuple[bool, bool, bool],
+    deltas: np.ndarray,
+    anchors: np.ndarray,
+    variances: np.ndarray,
+    clips: bool,
+    runs_nms: bool,
+    passing: tuple[int, ...],
+    top_k: int,
+    rules: Rules,
+    result: np.ndarray,
+) -> None:
+    """`floor` has one value, of the scores' type. Only the anchors that get a row are decoded."""
+    candidates = sources, labels, found = new_candidates(shape, False, floor)
+    for image in range(len(result)):
+        own, rows = (scores[0] + image * scores[1], scores[3], scores[2]), result[image]
+        count = find_candidates(own, shape, np.float64(floor[0]), choice, candidates)
+        ranked = rank_rows(found[:count], passing[0], passing[1], top_k) if runs_nms else np.arange(count)
+        corners = np.empty((count, 4), result.dtype)
+        for place, candidate in enumerate(ranked):
+            source = sources[candidate]
+            rows[place, 0], rows[place, 1] = labels[candidate], found[candidate]
+            for axis in range(2):
+                anchor = anchors[source, axis], anchors[source, axis + 2]
+                moves = deltas[image, 4 * source + axis], deltas[image, 4 * source + axis + 2]
+                low, high = _decode_multibox(anchor, moves, (variances[axis], variances[axis + 2]), clips)
+                rows[place, axis + 2] = corners[candidate, axis] = simd.one_nan(low)
+                rows[place, axis + 4] = corners[candidate, axis + 2] = simd.one_nan(high)
+        for place in range(len(ranked), len(rows)):
+            for column in range(6):
+                rows[np.uint64(place), column] = -1
+        if runs_nms:
+            kept, seen = survivors(corners, labels, ranked, rules), 0
+            for place, candidate in enumerate(ranked):
+                if seen < len(kept) and kept[seen] == candidate:
+                    seen += 1
+                else:
+                    rows[place, 0] = -1

@@ -1,0 +1,153 @@
+"""`detect` on a GPU."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+
+from samebits.cuda import box_table, classes
+from samebits.cuda.candidates import append, new_candidates
+from samebits.cuda.formulas import exp
+from samebits.cuda.framing import frame_of, read_corners
+from samebits.cuda.inputs import key_of
+from samebits.cuda.launch import Kernel, blocks
+from samebits.cuda.outputs import write_number
+from samebits.cuda.scalars import from_bits_like, to_bits
+from samebits.cuda.selection import open_selected, select
+from samebits.ops.detect import Detecting
+from samebits.ops.heads import ImageSizes
+
+WRITING_BLOCK = 128
+
+_sigmoid = exp.sigmoid
+
+
+def detect(
+    boxes: torch.Tensor, scores: torch.Tensor, sizes: ImageSizes, plan: Detecting
+) -> tuple[torch.Tensor, ...]:
+    (images, anchors, class_count), scoring, selection = scores.shape, plan.scoring, plan.selection
+    if not images or not selection.limit:
+        result = _new_result(boxes, scores, plan.slots)
+        return tuple(array.fill_(padding) for array, padding in zip(result, (0, 0, -1, -1, 0), strict=True))
+
+    capacity = anchors * class_count if scoring.every_class else anchors
+    candidates = new_candidates(images, capacity, scoring.wide, scores)
+    frame, (layout, dense) = frame_of(boxes, plan.fmt, sizes), classes.describe(scores, scoring)
+    tile = classes.ANCHOR_BLOCK, classes.CLASS_BLOCK
+    _collect.launch(
+        (blocks(anchors, tile[0]) * (blocks(class_count, tile[1]) if scoring.every_class else 1), images),
+        4,
+        (candidates.counts, candidates.entries, scores, boxes, frame.sizes),
+        (capacity, layout, frame.layout, frame.clipping, *to_bits(plan.min_size)),
+        (scoring.every_class, scoring.sigmoid, not math.isnan(plan.min_size), plan.wide, dense, *tile),
+    )
+    selected = select(candidates, frame, class_count, selection, plan.wide)
+    result = _new_result(boxes, scores, plan.slots)  # only now, while the device is busy
+    _write_detections.launch(
+        (blocks(plan.slots, WRITING_BLOCK), images),
+        4,
+        (*result, *selected, scores),
+        (plan.slots, selection.top_k, layout),
+        (scoring.sigmoid, plan.wide, selection.labelled, WRITING_BLOCK),
+    )
+    return result
+
+
+def _new_result(boxes: torch.Tensor, scores: torch.Tensor, slots: int) -> tuple[torch.Tensor, ...]:
+    shape, box_type = (scores.shape[0], slots), boxes.dtype if boxes.is_floating_point() else torch.float64
+    labels = scores.new_empty(shape, dtype=torch.int64)
+    corners = boxes.new_empty((*shape, 4), dtype=box_type)
+    return corners, scores.new_empty(shape), labels, torch.empty_like(labels), labels.new_empty(shape[0])
+
+
+@triton.jit
+def _append_large_enough(
+    lists: tl.tuple,
+    found: tl.tuple,
+    class_count: tl.tensor,
+    frame: tl.tuple,
+    min_size: tl.tensor,
+    SIZED: tl.constexpr,
+    WIDE: tl.constexpr,
+) -> None:
+    keys, anchors, labels, mask = found
+    if SIZED:
+        x, y = read_corners(frame, anchors, labels, mask, WIDE)
+        least = from_bits_like(min_size, x[0])
+        mask &= (x[1] - x[0] >= least) & (y[1] - y[0] >= least)
+    append(lists, keys, anchors * class_count + labels, mask)
+
+
+@Kernel
+def _collect(
+    counts: tl.tensor,
+    entries: tl.tensor,
+    scores: tl.tensor,
+    boxes: tl.tensor,
+    sizes: tl.tensor,
+    capacity: tl.tensor,
+    layout: tl.tuple,
+    box_layout: tl.tuple,
+    clipping: tl.tuple,
+    min_size: tl.tensor,
+    EVERY_CLASS: tl.constexpr,
+    SIGMOID: tl.constexpr,
+    SIZED: tl.constexpr,
+    WIDE: tl.constexpr,
+    DENSE: tl.constexpr,
+    ANCHORS: tl.constexpr,
+    CLASSES: tl.constexpr,
+) -> None:
+    lists, frame = (counts, entries, capacity), (boxes, sizes, box_layout, clipping)
+    source, class_count = (scores, layout), layout.classes.to(tl.int32)
+    if EVERY_CLASS:
+        across = tl.cdiv(class_count, CLASSES)
+        anchors = tl.program_id(0) // across * ANCHORS + tl.arange(0, ANCHORS)[:, None]
+        labels = tl.program_id(0) % across * CLASSES + tl.arange(0, CLASSES)[None, :]
+        mask = (anchors < layout.anchors.to(tl.int32)) & (labels < class_count)
+        values = classes.read_scores(source, anchors, labels, mask, DENSE)
+        mask &= classes.may_pass(values, layout)
+        if tl.max(tl.max(mask.to(tl.int32), 1), 0) != 0:
+            keys = key_of(_sigmoid(values) if SIGMOID else values)
+            found = keys, anchors, labels, mask & classes.passes(keys, layout)
+            _append_large_enough(lists, found, class_count, frame, min_size, SIZED, WIDE)
+    else:
+        anchors = tl.program_id(0) * ANCHORS + tl.arange(0, ANCHORS)
+        keys, labels, mask = classes.best_class(source, anchors, SIGMOID, True, DENSE, CLASSES)
+        _append_large_enough(lists, (keys, anchors, labels, mask), class_count, frame, min_size, SIZED, WIDE)
+
+
+@Kernel
+def _write_detections(
+    all_boxes: tl.tensor,
+    all_scores: tl.tensor,
+    all_labels: tl.tensor,
+    all_anchors: tl.tensor,
+    counts: tl.tensor,
+    words: tl.tensor,
+    kept: tl.tensor,
+    scores: tl.tensor,
+    slot_count: tl.tensor,
+    top_k: tl.tensor,
+    layout: tl.tuple,
+    SIGMOID: tl.constexpr,
+    WIDE: tl.constexpr,
+    LABELLED: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    segment, sources, count = open_selected(words, kept, top_k, WIDE, LABELLED)
+    slots = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    filled, exists = slots < count, slots < slot_count
+    rows = tl.program_id(1).to(tl.int64) * slot_count + slots
+    indices, class_count = tl.load(sources + slots, filled, 0).to(tl.int32), layout.classes.to(tl.int32)
+    anchors, labels = indices // class_count, indices % class_count
+    box = box_table.get(segment, slots, count, False)
+    score = classes.read_scores((scores, layout), anchors, labels, filled, 0)
+    for corner in tl.static_range(4):
+        write_number(all_boxes + 4 * rows + corner, box[corner], exists)
+    write_number(all_scores + rows, tl.where(filled, _sigmoid(score), 0.0) if SIGMOID else score, exists)
+    tl.store(all_labels + rows, tl.where(filled, labels, -1), exists)
+    tl.store(all_anchors + rows, tl.where(filled, anchors, -1), exists)
+    if tl.program_id(0) == 0:
+        tl.store(counts + tl.program_id(1), count)

@@ -1,0 +1,175 @@
+"""`multibox_prior` and `multibox_detection` on a GPU."""
+
+import torch
+import triton
+import triton.language as tl
+
+from samebits.cuda import classes
+from samebits.cuda.candidates import append, new_candidates
+from samebits.cuda.formulas import coding
+from samebits.cuda.framing import frame_of
+from samebits.cuda.inputs import read_coordinates
+from samebits.cuda.launch import Kernel, blocks
+from samebits.cuda.outputs import write_number
+from samebits.cuda.scalars import from_bits, look_up, pack_pairs, to_bits
+from samebits.cuda.selection import open_selected, select
+from samebits.ops.multibox import Multibox, Priors
+
+WRITING_BLOCK = 256
+
+_prior, _decode_multibox = coding.prior, coding.decode_multibox
+
+
+def multibox_prior(data: torch.Tensor, priors: Priors) -> torch.Tensor:
+    per_cell, reaches = len(priors.reaches), pack_pairs(priors.reaches)
+    count, spacing = priors.height * priors.width * per_cell, to_bits(*priors.offsets, *priors.steps)
+    result = data.new_empty((1, count, 4), dtype=torch.float32)
+    if count:
+        _fill_priors.launch(
+            (blocks(2 * count, WRITING_BLOCK), 1),
+            4,
+            (result,),
+            (count, priors.width, per_cell, int(priors.clip), spacing, reaches),
+            (len(reaches), WRITING_BLOCK),
+        )
+    return result
+
+
+def multibox_detection(
+    scores: torch.Tensor,
+    deltas: torch.Tensor,
+    anchors: torch.Tensor,
+    variances: tuple[float, ...],
+    plan: Multibox,
+) -> torch.Tensor:
+    (images, class_count, size), selection = scores.shape, plan.selection
+    number = torch.float64 if plan.wide else torch.float32
+    if not images or not size or class_count < 2:
+        return scores.new_full((images, size, 6), -1, dtype=number)
+
+    scores = scores.detach()[:, 1:].mT
+    candidates = new_candidates(images, size, plan.scoring.wide, scores)
+    corners = scores.new_empty((images, size, 4), dtype=number)
+    steps = *deltas.stride(), *anchors.stride()[1:]
+    layout, dense = classes.describe(scores, plan.scoring)
+    _collect_anchors.launch(
+        (blocks(size, classes.ANCHOR_BLOCK), images),
+        4,
+        (candidates.counts, candidates.entries, corners, scores, deltas, anchors),
+        (layout, steps, to_bits(*variances), int(plan.clip), int(plan.runs_nms)),
+        (plan.wide, dense, classes.ANCHOR_BLOCK, classes.CLASS_BLOCK),
+    )
+    if not plan.runs_nms:  # the ranking is still wanted, and the engine stops at its first box
+        selection = selection._replace(limit=1)
+    selected = select(candidates, frame_of(corners), class_count - 1, selection, plan.wide)
+    result = corners.new_empty((images, size, 6))
+    _write_rows.launch(
+        (blocks(size, WRITING_BLOCK), images),
+        8,
+        (result, *selected, corners, scores),
+        (selection.top_k, layout, int(plan.runs_nms)),
+        (plan.wide, selection.labelled, WRITING_BLOCK),
+    )
+    return result
+
+
+@Kernel
+def _fill_priors(
+    result: tl.tensor,
+    count: tl.tensor,
+    width: tl.tensor,
+    per_cell: tl.tensor,
+    clips: tl.tensor,
+    spacing: tl.tuple,
+    reaches: tl.tuple,
+    LENGTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """A thread takes one axis of one anchor."""
+    lanes = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    rows, axis, width, per_cell = lanes >> 1, lanes & 1, width.to(tl.int32), per_cell.to(tl.int32)
+    cell = tl.where(axis == 0, rows // per_cell % width, rows // per_cell // width).to(tl.float32)
+    offset = from_bits(tl.where(axis == 0, spacing[0], spacing[1]), False)
+    step = from_bits(tl.where(axis == 0, spacing[2], spacing[3]), False)
+    ends = _prior(cell, offset, step, look_up(reaches, rows % per_cell, axis, LENGTH), clips != 0)
+    for end in tl.static_range(2):
+        write_number(result + 4 * rows.to(tl.int64) + 2 * end + axis, ends[end], rows < count)
+
+
+@Kernel
+def _collect_anchors(
+    counts: tl.tensor,
+    entries: tl.tensor,
+    corners: tl.tensor,
+    scores: tl.tensor,
+    deltas: tl.tensor,
+    anchors: tl.tensor,
+    layout: tl.tuple,
+    steps: tl.tuple,
+    variances: tl.tuple,
+    clips: tl.tensor,
+    ranks: tl.tensor,
+    WIDE: tl.constexpr,
+    DENSE: tl.constexpr,
+    ANCHORS: tl.constexpr,
+    CLASSES: tl.constexpr,
+) -> None:
+    """Decodes the anchors that pass into `corners`. Unless it `ranks` them, they all get one key."""
+    image_step, delta_step, anchor_step, coordinate_step = steps
+    image, rows = tl.program_id(1).to(tl.int64), tl.program_id(0) * ANCHORS + tl.arange(0, ANCHORS)
+    keys, labels, mask = classes.best_class((scores, layout), rows, False, False, DENSE, CLASSES)
+    moves = read_coordinates(
+        deltas + image * image_step, rows.to(tl.int64), 4 * delta_step, delta_step, mask, WIDE
+    )
+    anchor = read_coordinates(anchors, rows.to(tl.int64), anchor_step, coordinate_step, mask, WIDE)
+    for axis in tl.static_range(2):
+        factors = from_bits(variances[axis], WIDE), from_bits(variances[axis + 2], WIDE)
+        ends = _decode_multibox(
+            (anchor[axis], anchor[axis + 2]), (moves[axis], moves[axis + 2]), factors, clips != 0
+        )
+        for end in tl.static_range(2):
+            tl.store(corners + 4 * (image * layout.anchors + rows) + 2 * end + axis, ends[end], mask)
+    indices = rows * layout.classes.to(tl.int32) + labels
+    append((counts, entries, layout.anchors), tl.where(ranks != 0, keys, 0), indices, mask)
+
+
+@triton.jit
+def _is_among(values: tl.tensor, ascending: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """The last place that holds no greater value is found by halving."""
+    places = tl.zeros(values.shape, tl.int32)
+    span = count
+    while span > 1:
+        middle = places + span // 2
+        places = tl.where(tl.load(ascending + middle) <= values, middle, places)
+        span -= span // 2
+    return tl.load(ascending + places, places < count, -1) == values
+
+
+@Kernel
+def _write_rows(
+    result: tl.tensor,
+    words: tl.tensor,
+    kept: tl.tensor,
+    corners: tl.tensor,
+    scores: tl.tensor,
+    top_k: tl.tensor,
+    layout: tl.tuple,
+    runs_nms: tl.tensor,
+    WIDE: tl.constexpr,
+    LABELLED: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    segment, kept_sources, count = open_selected(words, kept, top_k, WIDE, LABELLED)
+    ranks = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    first = tl.program_id(1).to(tl.int64) * layout.anchors
+    filled, exists, class_count = ranks < segment[3], ranks < layout.anchors, layout.classes.to(tl.int32)
+    sources = tl.load(segment[0] + ranks, filled, 0)
+    anchors, labels = sources.to(tl.int32) // class_count, sources.to(tl.int32) % class_count
+    box = read_coordinates(corners, first + anchors, 4, 1, filled, WIDE)
+    score = classes.read_scores((scores, layout), anchors, labels, filled, 0).to(box[0].dtype)
+    survives = filled & ((runs_nms == 0) | _is_among(sources, kept_sources, count))
+    rows = result + 6 * (first + ranks)
+    tl.store(rows, tl.where(survives, labels, -1).to(score.dtype), exists)
+    tl.store(rows + 1, tl.where(filled, score, -1.0), exists)
+    for corner in tl.static_range(4):
+        write_number(rows + 2 + corner, tl.where(filled, box[corner], -1.0), exists)

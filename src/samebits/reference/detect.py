@@ -1,0 +1,62 @@
+"""`detect` by the book: a loop over images."""
+
+from typing import Any
+
+import numpy as np
+
+from samebits.reference import exp
+from samebits.reference.box_iou import computing_type, corners_and_area
+from samebits.reference.decode_boxes import clipped, one_nan
+from samebits.reference.nms import batched_nms, ranked_rows
+
+
+@np.errstate(all="ignore")
+def detect(
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    *,
+    score_threshold: float | None,
+    iou_threshold: float,
+    max_detections: int,
+    fmt: str = "xyxy",
+    sigmoid: bool = False,
+    multi_label: bool = False,
+    image_size: Any = None,
+    min_size: float | None = None,
+    pre_nms_top_k: int | None = None,
+    class_agnostic: bool = False,
+    metric: str = "iou",
+) -> tuple[np.ndarray, ...]:
+    number, (images, anchors, classes) = computing_type(boxes), scores.shape
+    all_boxes = np.zeros((images, max_detections, 4), boxes.dtype if boxes.dtype.kind == "f" else number)
+    all_scores = np.zeros((images, max_detections), scores.dtype)
+    all_labels, all_anchors = np.full((2, images, max_detections), -1)
+    counts = np.zeros(images, np.int64)
+    for image in range(images if scores.size else 0):
+        activated = scores[image].astype(computing_type(scores))
+        if sigmoid:
+            activated = exp.sigmoid(activated)
+        if multi_label:
+            anchor, label = np.divmod(np.arange(anchors * classes), classes)
+        else:
+            anchor, label = np.arange(anchors), activated.argmax(1)  # the first NaN, else the first best
+        score = activated[anchor, label]
+        own = boxes[image, anchor] if boxes.ndim == 3 else boxes[image, anchor, label]
+        corners = np.stack(corners_and_area(own.astype(number), fmt)[:4], 1)
+        if image_size is not None:
+            height, width = np.broadcast_to(image_size, (images, 2))[image].astype(number)
+            corners = clipped(corners, np.array([width, height, width, height]))
+
+        rows = np.array(ranked_rows(score, score_threshold), np.int64)
+        if min_size is not None:
+            rows = rows[(corners[rows, 2:] - corners[rows, :2] >= number(min_size)).all(1)]
+        rows = rows[:pre_nms_top_k]
+        groups = label[rows] * (not class_agnostic)
+        rows = rows[batched_nms(corners[rows], score[rows], groups, iou_threshold, metric=metric)][
+            :max_detections
+        ]
+
+        filled = image, slice(len(rows))
+        all_boxes[filled], all_scores[filled] = one_nan(corners[rows]), one_nan(score[rows])
+        all_labels[filled], all_anchors[filled], counts[image] = label[rows], anchor[rows], len(rows)
+    return all_boxes, all_scores, all_labels, all_anchors, counts

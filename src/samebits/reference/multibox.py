@@ -1,0 +1,73 @@
+"""`multibox_prior` and `multibox_detection` by the book."""
+
+from typing import Any
+
+import numpy as np
+
+from samebits.reference.box_iou import box_iou, computing_type
+from samebits.reference.decode_boxes import clipped, decode_boxes, one_nan
+from samebits.reference.nms import ranked_rows
+
+
+@np.errstate(all="ignore")
+def multibox_prior(
+    data: np.ndarray,
+    sizes: Any = (1,),
+    ratios: Any = (1,),
+    clip: bool = False,
+    steps: Any = (-1, -1),
+    offsets: Any = (0.5, 0.5),
+) -> np.ndarray:
+    height, width = data.shape[2:]
+    sizes, ratios, steps, offsets = (np.array(each, "f4") for each in (sizes, ratios, steps, offsets))
+    if min(steps) <= 0:
+        steps = 1 / np.array([height, width], "f4")
+    shapes = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
+    rows = []
+    for row, column in np.ndindex(height, width):
+        x, y = (column + offsets[1]) * steps[1], (row + offsets[0]) * steps[0]
+        for size, ratio in shapes:
+            across, down = size * height / width * np.sqrt(ratio) / 2, size / np.sqrt(ratio) / 2
+            rows.append([x - across, y - down, x + across, y + down])
+    corners = np.array(rows, "f4").reshape(1, -1, 4)
+    return one_nan(clipped(corners, np.ones(4, "f4")) if clip else corners)
+
+
+@np.errstate(all="ignore")
+def multibox_detection(
+    cls_prob: np.ndarray,
+    loc_pred: np.ndarray,
+    anchor: np.ndarray,
+    clip: bool = True,
+    threshold: float = 0.01,
+    background_id: int = 0,
+    nms_threshold: float = 0.5,
+    force_suppress: bool = False,
+    variances: Any = (0.1, 0.1, 0.2, 0.2),
+    nms_topk: int = -1,
+) -> np.ndarray:
+    number, (images, classes, anchors) = computing_type(cls_prob, loc_pred, anchor), cls_prob.shape
+    least_score, least_iou = np.array([threshold, nms_threshold], "f4")
+    result = np.full((images, anchors, 6), -1, number)
+    for image in range(images):
+        scores, ids = np.full((2, anchors), -1, number)
+        for label in range(1, classes):
+            better = cls_prob[image, label] > scores
+            scores[better], ids[better] = cls_prob[image, label, better], label - 1
+        deltas = loc_pred[image].reshape(-1, 4).astype(number)
+        boxes = decode_boxes(
+            deltas, anchor[0].astype(number), variances=np.array(variances, "f4"), max_exponent=None
+        )
+        if clip:
+            boxes = np.where(boxes < 1, boxes, 1)
+            boxes = np.where(boxes > 0, boxes, 0)
+        rows = np.column_stack([ids, scores, boxes])[(ids >= 0) & (scores >= least_score)]
+        if 0 < least_iou <= 1:
+            rows = rows[ranked_rows(rows[:, 1])[: nms_topk if nms_topk > 0 else None]]
+            for place, row in enumerate(rows):
+                if row[0] >= 0:
+                    later = rows[place + 1 :]
+                    overlaps = box_iou(row[None, 2:], later[:, 2:])[0] >= least_iou
+                    later[overlaps & (force_suppress | (later[:, 0] == row[0])), 0] = -1
+        result[image, : len(rows)] = rows
+    return result
