@@ -22,7 +22,7 @@ thresholds = st.sampled_from([0, 1e-45, 1e-30, 1e-3, 0.1, 0.3, 0.5, 0.7, 0.99, 1
 
 
 @pytest.mark.usefixtures("always_grid")
-@settings(max_examples=300)
+@settings(max_examples=500)
 @given(
     seed=st.integers(0, 2**32),
     dtype=st.sampled_from(["f4", "f8"]),
@@ -30,13 +30,29 @@ thresholds = st.sampled_from([0, 1e-45, 1e-30, 1e-3, 0.1, 0.3, 0.5, 0.7, 0.99, 1
     scales=st.tuples(*[st.sampled_from([1, 1, 1e-3, 1e-22, 1e-40, 1e-160, 1e16, 1e35, 1e150])] * 2),
     offset=st.sampled_from([0, -300, 1e7, 1e15]),
     spoil=st.booleans(),
+    metric=st.sampled_from(["iou", "ios"]),
 )
-def test_the_grid_misses_nothing_at_any_scale(seed, dtype, threshold, scales, offset, spoil):
+def test_the_grid_misses_nothing_at_any_scale(seed, dtype, threshold, scales, offset, spoil, metric):
     draw = Generator(seed)
     with np.errstate(all="ignore"):
         boxes = ((draw.detections(250, "f8") + offset) * np.tile(scales, 2)).astype(dtype)
     boxes, scores = draw.spoiled(boxes, 50) if spoil else boxes, draw.scores(250)
-    assert_same_bytes(samebits.nms(boxes, scores, threshold), reference.nms(boxes, scores, threshold))
+    expected = reference.nms(boxes, scores, threshold, metric=metric)
+    assert_same_bytes(samebits.nms(boxes, scores, threshold, metric=metric), expected)
+
+
+@pytest.mark.usefixtures("always_grid")
+@pytest.mark.parametrize("threshold", [0, 0.5, 0.99])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_grid_finds_boxes_of_any_size_inside_each_other(threshold, seed):
+    draw = Generator(seed)
+    corners, sides = (
+        draw.uniform(0, 3000, 2000, 2),
+        draw.uniform(1, 2, 2000, 2) * 2.0 ** draw.integers(11, 2000, 2),
+    )
+    boxes, scores = np.hstack([corners, corners + sides / 4]).astype("f4"), draw.scores(2000)
+    expected = reference.nms(boxes, scores, threshold, metric="ios")
+    assert_same_bytes(samebits.nms(boxes, scores, threshold, metric="ios"), expected)
 
 
 @pytest.mark.usefixtures("always_grid")

@@ -56,6 +56,22 @@ def test_known_answers(device, boxes, dtype, threshold, kept):
     assert device.nms(np.array(boxes, dtype), falling(len(boxes)), threshold).tolist() == kept
 
 
+@pytest.mark.parametrize(
+    ("boxes", "threshold", "kept"),
+    [
+        pytest.param([[0, 0, 100, 100], [5, 5, 6, 6]], 0.99, [0], id="a part after the whole"),
+        pytest.param([[5, 5, 6, 6], [0, 0, 100, 100]], 0.99, [0], id="the whole after a part"),
+        pytest.param([[0, 0, 9, 9], [8, 0, 10, 2]], 0.5, [0, 1], id="equal is kept"),
+        pytest.param([[0, 0, 9, 9], [5, 5, 5, 5], [6, 6, 3, 3]], 0, [0, 1, 2], id="empty and inverted"),
+        pytest.param(
+            [[0, 0, 1e30, 1e30], [1, 1, 2, 2], [0, 0, 1e30, 1e30]], 0.5, [0, 2], id="infinite areas"
+        ),
+    ],
+)
+def test_known_answers_over_the_smaller_area(device, boxes, threshold, kept):
+    assert device.nms(np.float32(boxes), falling(len(boxes)), threshold, metric="ios").tolist() == kept
+
+
 def test_tied_scores_go_by_index(device):
     boxes = np.repeat(apart(70), 2, axis=0)
     assert device.nms(boxes, np.full(140, 0.5, "f4"), 0.5).tolist() == list(range(0, 140, 2))
@@ -156,7 +172,17 @@ def test_broadcast_input(device):
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 @pytest.mark.parametrize("threshold", [0, 1e-42, 0.3, 0.9])
-def test_bad_values_in_a_large_input(fast_device, dtype, threshold):
+@pytest.mark.parametrize("metric", ["iou", "ios"])
+def test_bad_values_in_a_large_input(fast_device, dtype, threshold, metric):
     draw = Generator(4)
     boxes, scores = draw.spoiled(draw.detections(2500, dtype), 20), draw.spoiled(draw.scores(2500, dtype))
-    assert_same_bytes(fast_device.nms(boxes, scores, threshold), reference.nms(boxes, scores, threshold))
+    expected = reference.nms(boxes, scores, threshold, metric=metric)
+    assert_same_bytes(fast_device.nms(boxes, scores, threshold, metric=metric), expected)
+
+
+def test_real_tiled_detections_over_the_smaller_area(fast_device, outside_data):
+    data = np.load(outside_data / "workloads" / "detr_tiled.npz")
+    arrays = data["boxes"], data["scores"], data["labels"]
+    kept = fast_device.batched_nms(*arrays, 0.5, metric="ios")
+    assert_same_bytes(kept, reference.batched_nms(*arrays, 0.5, metric="ios"))
+    assert len(kept) < len(fast_device.batched_nms(*arrays, 0.5))

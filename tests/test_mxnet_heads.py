@@ -1,0 +1,235 @@
+"""multibox_prior, multibox_detection and proposal against MXNet's own results, on both back ends."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import samebits
+from samebits import reference
+from samebits.check.inputs import Generator
+from tests.devices import CPU, GPU, assert_same_bytes, needs_gpu
+
+
+def recorded(pattern):
+    paths = sorted(Path(__file__).with_name("mxnet").glob(pattern))
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.stem)
+
+
+def replay(device, operator, path):
+    """Our result, MXNet's, and the options."""
+    data = np.load(path)
+    arrays = {name.removeprefix("in_"): data[name] for name in data if name.startswith("in_")}
+    options = json.loads(str(data["meta"]))["kwargs"]
+    if not device.is_real and sum(array.size for array in arrays.values()) > 10_000:
+        pytest.skip("needs a GPU")
+    found = device.call(operator, **arrays, **options)
+    assert_same_bytes(found, getattr(reference, operator)(**arrays, **options))
+    return found, [data[name] for name in data if name.startswith("out_")], options
+
+
+def assert_as_the_reference(device, operator, arrays, **options):
+    expected = getattr(reference, operator)(*arrays, **options)
+    assert_same_bytes(device.call(operator, *arrays, **options), expected)
+
+
+@recorded("multibox_prior*")
+def test_priors_equal_mxnets(device, path):
+    found, (expected,), _ = replay(device, "multibox_prior", path)
+    assert_same_bytes(found, expected)
+
+
+@pytest.mark.filterwarnings("ignore:background_id")
+@recorded("multibox_detection*")
+def test_detections_equal_mxnets_but_for_exp(device, path):
+    found, (expected,), options = replay(device, "multibox_detection", path)
+    assert_same_bytes(found[..., 0], expected[..., 0])
+    used = options.get("nms_topk", found.shape[1]) if options.get("nms_threshold") != 0 else found.shape[1]
+    assert_same_bytes(found[:, :used, 1], expected[:, :used, 1])
+    np.testing.assert_allclose(found[:, :used, 2:], expected[:, :used, 2:], rtol=0, atol=1.2e-7)
+    assert (found[:, used:] == -1).all()
+
+
+@recorded("*proposal*")
+def test_proposals_equal_mxnets_but_for_exp(device, path):
+    found, expected, options = replay(device, "proposal", path)
+    if options.get("output_score"):
+        found, scores = found
+        assert_same_bytes(scores, expected[1])
+    assert (found.shape, found.dtype) == (expected[0].shape, expected[0].dtype)
+    np.testing.assert_allclose(found, expected[0], rtol=0, atol=4e-6)
+
+
+@pytest.mark.parametrize("nms_threshold", [0.5, 0])
+def test_mxnets_consistency_test_passes_byte_for_byte(fast_device, nms_threshold):
+    random = np.random.default_rng(1)
+    arrays = [random.standard_normal(shape, "f4") for shape in ((1, 21, 6132), (1, 24528), (1, 6132, 4))]
+    options = {"nms_threshold": nms_threshold, "variances": (0.1, 0.1, 0.1, 0.1), "nms_topk": 400}
+    expected = reference.multibox_detection(*arrays, **options)
+    for _ in range(100):
+        assert_same_bytes(fast_device.call("multibox_detection", *arrays, **options), expected)
+
+
+def test_another_background_id_warns_at_the_callers_line():
+    with pytest.warns(UserWarning, match="background_id is ignored") as warned:
+        samebits.multibox_detection(*Generator(1).multibox_head(1, 3, 5), background_id=2)
+    assert warned[0].filename == __file__
+
+
+def test_a_map_smaller_than_its_image_is_no_error(device):
+    scores, deltas, _ = Generator(2).proposal_head(1, 12, 2, 3)
+    arrays = scores, deltas, np.float32([[600, 800, 1]])
+    assert_as_the_reference(device, "proposal", arrays, rpn_post_nms_top_n=20, output_score=True)
+
+
+@st.composite
+def varied(draw, data, arrays):
+    """The arrays in any float types and layouts, some with bad values."""
+    varied = []
+    for array in arrays:
+        array = array.astype(draw(st.sampled_from(["f4", "f4", "f4", "f8", "f2"])))
+        array = data.spoiled(array, 20) if draw(st.booleans()) else array
+        varied.append(np.asfortranarray(array) if draw(st.booleans()) else array)
+    return varied
+
+
+def chosen(draw, **choices):
+    return {name: draw(st.sampled_from(values)) for name, values in choices.items()}
+
+
+@st.composite
+def multibox_calls(draw, most_anchors):
+    data = Generator(draw(st.integers(0, 2**32)))
+    shape = draw(st.integers(1, 3)), draw(st.sampled_from([2, 5, 21])), draw(st.integers(1, most_anchors))
+    options = chosen(
+        draw,
+        clip=[True, False],
+        threshold=[0.01, 0.75, 0, -1, -5],
+        nms_threshold=[0.5, 1e-45, 0.2, 1, 0, 1.5],
+        force_suppress=[False, True],
+        nms_topk=[-1, 3, 50],
+    )
+    return "multibox_detection", draw(varied(data, data.multibox_head(*shape, "f8"))), options
+
+
+@st.composite
+def proposal_calls(draw, longest_side):
+    data, sides = Generator(draw(st.integers(0, 2**32))), st.integers(1, longest_side)
+    arrays = data.proposal_head(draw(st.integers(1, 2)), 6, draw(sides), draw(sides), "f8")
+    options = chosen(
+        draw,
+        rpn_pre_nms_top_n=[6000, 40, -1],
+        rpn_post_nms_top_n=[100, 3],
+        threshold=[0.7, 0.1, 0, 1, -0.5],
+        rpn_min_size=[16, 0, 40, -3],
+        scales=[(1, 2.5), (0.01, 0.2)],
+        feature_stride=[16, 15],
+        iou_loss=[False, True],
+    )
+    return "proposal", draw(varied(data, arrays)), {**options, "output_score": True}
+
+
+@settings(max_examples=400)
+@given(multibox_calls(150) | proposal_calls(13), st.booleans())
+def test_any_options_on_the_cpu(call, grid_at_once):
+    with pytest.MonkeyPatch.context() as patch:
+        if grid_at_once:
+            patch.setattr("samebits.cpu.suppression.SCANS_BEFORE_GRID", 0)
+            patch.setattr("samebits.cpu.suppression.MOST_BOXES_WITHOUT_GRID", 0)
+        assert_as_the_reference(CPU, *call[:2], **call[2])
+
+
+@settings(max_examples=14)
+@given(multibox_calls(150) | proposal_calls(13) if GPU.is_real else multibox_calls(40) | proposal_calls(3))
+def test_any_options_on_the_gpu(call):
+    assert_as_the_reference(GPU, *call[:2], **call[2])
+
+
+@pytest.mark.parametrize("threshold", [-0.5, 0, 0.7, 1])
+def test_proposals_with_bad_values(fast_device, threshold):
+    draw = Generator(3)
+    arrays = [draw.spoiled(array, 9) for array in draw.proposal_head(12, 12, 9, 11)]
+    assert_as_the_reference(fast_device, "proposal", arrays, threshold=threshold, output_score=True)
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 5), (2, 3, 0), (2, 1, 5), (2, 0, 5)], ids=str)
+def test_nothing_to_detect(device, shape):
+    arrays = np.ones(shape, "f4"), np.ones((shape[0], 4 * shape[2]), "f4"), np.ones((1, shape[2], 4), "f4")
+    assert_same_bytes(device.call("multibox_detection", *arrays), np.full((shape[0], shape[2], 6), -1, "f4"))
+
+
+@pytest.mark.parametrize(("images", "rows"), [(0, 5), (2, 0)])
+def test_nothing_to_propose(device, images, rows):
+    arrays = [array[:images] for array in Generator(4).proposal_head(2, 12, 2, 2)]
+    found = device.call("proposal", *arrays, rpn_post_nms_top_n=rows, output_score=True)
+    assert_same_bytes(found, (np.empty((0, 5), "f4"), np.empty((0, 1), "f4")))
+
+
+@pytest.mark.parametrize(("height", "sizes"), [(0, 1), (2, 17)])
+def test_no_priors_and_many(device, height, sizes):
+    data = np.empty((1, 1, height, 3), "f2")
+    assert_as_the_reference(device, "multibox_prior", [data], sizes=np.linspace(0.1, 0.9, sizes).tolist())
+
+
+def test_bfloat16_gives_float32(device):
+    tensors = [torch.from_numpy(array).bfloat16() for array in Generator(5).multibox_head(1, 3, 30)]
+    expected = reference.multibox_detection(*(tensor.float().numpy() for tensor in tensors))
+    assert_same_bytes(device.call("multibox_detection", *tensors), expected)
+
+
+@needs_gpu
+def test_proposals_feed_roi_align():
+    arrays, maps = Generator(6).proposal_head(2, 12, 20, 30), Generator(7).uniform(-1, 1, 2, 3, 20, 30)
+    regions = samebits.proposal(*map(GPU.put, arrays))
+    expected = samebits.roi_align(maps, samebits.proposal(*arrays), 7, 1 / 16)
+    assert_same_bytes(GPU.roi_align(maps, regions, 7, 1 / 16), expected)
+
+
+GOOD_ARGUMENTS = {
+    "multibox_prior": {"data": np.zeros((1, 1, 2, 2))},
+    "multibox_detection": {
+        "cls_prob": np.zeros((2, 3, 5)),
+        "loc_pred": np.zeros((2, 20)),
+        "anchor": np.zeros((1, 5, 4)),
+    },
+    "proposal": {
+        "cls_prob": np.zeros((1, 24, 2, 3)),
+        "bbox_pred": np.zeros((1, 48, 2, 3)),
+        "im_info": np.ones((1, 3)),
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("operator", "change", "message"),
+    [
+        ("multibox_prior", {"data": np.zeros((2, 2))}, r"data must have shape \(N, C, H, W\)"),
+        ("multibox_prior", {"sizes": []}, "sizes must have one or more numbers"),
+        ("multibox_prior", {"sizes": [1] * 257}, "at most 256 anchors in a cell"),
+        ("multibox_prior", {"ratios": [0]}, "ratios must be positive"),
+        ("multibox_prior", {"offsets": [0, 2]}, "offsets must be from 0 to 1"),
+        ("multibox_prior", {"steps": [-1, 2]}, "steps must not have opposite signs"),
+        ("multibox_detection", {"cls_prob": np.zeros((3, 5))}, r"cls_prob must have shape \(B, C, A\)"),
+        ("multibox_detection", {"loc_pred": np.zeros((2, 5, 4))}, r"loc_pred must have shape \(2, 20\)"),
+        ("multibox_detection", {"anchor": np.zeros((5, 4))}, r"anchor must have shape \(1, 5, 4\)"),
+        ("multibox_detection", {"variances": (0.1, 0.2)}, "variances must have 4 numbers"),
+        ("multibox_detection", {"nms_threshold": math.nan}, "nms_threshold must be a number"),
+        ("proposal", {"cls_prob": np.zeros((1, 24, 0, 3))}, "at least one cell"),
+        ("proposal", {"scales": (8, 16, 32)}, "cls_prob must have 18 channels"),
+        ("proposal", {"scales": (0, 1, 2, 3)}, "scales must be positive"),
+        ("proposal", {"scales": [1] * 86}, "at most 256 anchors"),
+        ("proposal", {"bbox_pred": np.zeros((1, 48, 3, 2))}, r"bbox_pred must have shape \(1, 48, 2, 3\)"),
+        ("proposal", {"im_info": np.ones(3)}, r"im_info must have shape \(1, 3\)"),
+        ("proposal", {"feature_stride": 0}, "feature_stride must be from 1 to 4,096"),
+        ("proposal", {"rpn_post_nms_top_n": -1}, "rpn_post_nms_top_n must be 0 or more"),
+    ],
+)
+def test_they_refuse_alike_on_each_device(device, operator, change, message):
+    with pytest.raises(ValueError, match=message):
+        device.call(operator, **GOOD_ARGUMENTS[operator] | change)
