@@ -32,11 +32,11 @@ def multibox_detection(
     finding = (size, max(classes - 1, 0)), np.array([scoring.floor], score_type), scoring.choice
     decoding = plain(anchors[0], number), np.array(variances, number), plan.clip
     selecting = plan.runs_nms, tuple(scoring.passing), selection.top_k, rules_of(selection, classes - 1)
-    options: tuple[Any, ...] = *decoding, *selecting
+    options: tuple[Any, ...] = *finding, *decoding, *selecting
 
     def detect_between(start: int, stop: int) -> None:
         scored, moves = widened(scores[start:stop, 1:], score_type), plain(deltas[start:stop], number)
-        _detect(memory.view(scored), *finding, moves, *options, result[start:stop])
+        _detect(result[start:stop], memory.view(scored), moves, *options)
 
     if result.size:
         threads.share(detect_between, images, 1 + SCORES_PER_THREAD // (1 + classes * size))
@@ -57,11 +57,12 @@ def _fill_priors(pairs: np.ndarray, clips: bool, result: np.ndarray) -> None:
 
 @kernel
 def _detect(
+    result: np.ndarray,
     scores: memory.View,
+    deltas: np.ndarray,
     shape: tuple[int, int],
     floor: np.ndarray,
     choice: tuple[bool, bool, bool],
-    deltas: np.ndarray,
     anchors: np.ndarray,
     variances: np.ndarray,
     clips: bool,
@@ -69,7 +70,6 @@ def _detect(
     passing: tuple[int, ...],
     top_k: int,
     rules: Rules,
-    result: np.ndarray,
 ) -> None:
     """`floor` has one value, of the scores' type. Only the anchors that get a row are decoded."""
     candidates = sources, labels, found = new_candidates(shape, False, floor)
