@@ -33,6 +33,11 @@ def violations(ptx):
     return {rule for rule, pattern in FORBIDDEN.items() for text in instructions if re.search(pattern, text)}
 
 
+def saturates(compiled):
+    """The assembler turns a clamp from 0 to 1 into a flag that sends NaN to 0, whatever the PTX asked for."""
+    return "min.f32" in compiled.asm["ptx"] and bool(re.search(r"\bF[A-Z0-9.]+\.SAT\b", compiled.asm["sass"]))
+
+
 def launch_everything(types):
     """Each kernel, on each side of each choice between code paths."""
     for box_type, score_type in types:
@@ -89,7 +94,8 @@ def main(fusion):
         if name == "_measure":  # the host reads its result
             tensors[0][:] = torch.tensor([0, 20, 0, 20, 3, 3, 1600])
         variant = kernel.compile(warps, dtypes, integers, constants, registers, GPUTarget("cuda", 90, 32))
-        found[name] = sorted(violations(variant.asm["ptx"]).union(found[name] or ()))
+        broken = violations(variant.asm["ptx"]) | ({"saturating"} if saturates(variant) else set())
+        found[name] = sorted(broken.union(found[name] or ()))
 
     launch.Kernel.launch = compile_instead
     types = [(torch.float32, torch.float32)]

@@ -120,7 +120,7 @@ def test_any_options_on_the_cpu(call):
     assert_as_the_reference(CPU, *call[:2], **call[2])
 
 
-@settings(max_examples=12)
+@settings(max_examples=30 if GPU.is_real else 12)
 @given(calls(120 if GPU.is_real else 12))
 def test_any_options_on_the_gpu(call):
     assert_as_the_reference(GPU, *call[:2], **call[2])

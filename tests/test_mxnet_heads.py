@@ -76,6 +76,18 @@ def test_mxnets_consistency_test_passes_byte_for_byte(fast_device, nms_threshold
         assert_same_bytes(fast_device.call("multibox_detection", *arrays, **options), expected)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_clipping_takes_nan_to_1_as_in_mxnet(device, dtype):
+    arrays = np.ones((1, 2, 1), dtype), np.zeros((1, 4), dtype), np.array([[[-1, math.nan, 0.5, 0]]], dtype)
+    assert_same_bytes(device.call("multibox_detection", *arrays), np.array([[[0, 1, 0, 1, 0.5, 1]]], dtype))
+
+
+def test_priors_keep_nan_when_clipped(device):
+    options = {"sizes": [1e300], "steps": [1e300, 1e300], "clip": True}
+    found = device.call("multibox_prior", np.zeros((1, 1, 1, 1)), **options)
+    assert_same_bytes(found, np.float32([[[math.nan, math.nan, 1, 1]]]))
+
+
 def test_another_background_id_warns_at_the_callers_line():
     with pytest.warns(UserWarning, match="background_id is ignored") as warned:
         samebits.multibox_detection(*Generator(1).multibox_head(1, 3, 5), background_id=2)
@@ -145,7 +157,7 @@ def test_any_options_on_the_cpu(call, grid_at_once):
         assert_as_the_reference(CPU, *call[:2], **call[2])
 
 
-@settings(max_examples=14)
+@settings(max_examples=40 if GPU.is_real else 14)
 @given(multibox_calls(150) | proposal_calls(13) if GPU.is_real else multibox_calls(40) | proposal_calls(3))
 def test_any_options_on_the_gpu(call):
     assert_as_the_reference(GPU, *call[:2], **call[2])

@@ -2,12 +2,13 @@
 
 import inspect
 import json
+from types import SimpleNamespace
 
 import pytest
 import triton
 
 from tests.devices import run_python
-from tests.ptx_audit import violations
+from tests.ptx_audit import saturates, violations
 
 
 def test_no_kernel_has_an_instruction_that_could_change_bits():
@@ -53,3 +54,10 @@ def test_triton_still_starts_kernels_as_our_launcher_does():
 )
 def test_each_rule_can_fail(line, rules):
     assert violations(line) == rules
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"), [("FADD.SAT R4, R2, -R3;", True), ("FADD R4, R2, -R3;", False)]
+)
+def test_the_rule_on_machine_code_can_fail(line, expected):
+    assert saturates(SimpleNamespace(asm={"ptx": "min.f32 %r1, %r2, 0f3F800000;", "sass": line})) == expected

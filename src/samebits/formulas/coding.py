@@ -69,9 +69,8 @@ def prior(cell: Value, offset: Value, step: Value, reach: Value, clips: Value) -
 
 
 def clip_multibox(corner: Value) -> Value:
-    """As in MXNet, NaN becomes 1 and -0 becomes +0."""
-    corner = where(corner < 1.0, corner, 1.0)
-    return where(corner > 0.0, corner, 0.0)
+    """As in MXNet, NaN becomes 1 and -0 becomes +0. As two steps in a row, a GPU would send NaN to 0."""
+    return where(corner < 1.0, where(corner > 0.0, corner, 0.0), convert(1, corner))
 
 
 def decode_multibox(anchor: Value, deltas: Value, variances: Value, clips: Value) -> Value:
