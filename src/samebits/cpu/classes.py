@@ -37,42 +37,59 @@ def find_candidates(
 
     `floor` and `choice` are as in `Scoring`: sigmoid, every_class, nan_wins.
     """
-    (sigmoid, every_class, nan_wins), (anchors, labels, found) = choice, candidates
-    summary = np.empty((3, shape[0]), found.dtype)
-    floor = simd.convert(floor, found[0])
+    found = candidates[2]
+    summary, floor = np.empty((3, shape[0]), found.dtype), simd.convert(floor, found[0])
     if scores[2] == found.itemsize and shape[1] >= WIDTH:
-        _sum_up_rows(scores, shape, summary)
+        _sum_up_rows(scores, shape, floor, summary)
     else:
         _sum_up_columns(scores, shape, floor, summary)
 
     count = np.uint64(0)  # unsigned indices spare Numba's test for negative ones
-    for anchor in range(shape[0]):
-        peak = summary[_PEAK, np.uint64(anchor)]
-        if peak < floor:
-            continue
-        bar = floor if every_class else simd.convert(_far_below(peak), peak) if sigmoid else peak
-        first = count
-        if summary[_BOUND, np.uint64(anchor)] < bar:
-            anchors[count], labels[count], found[count] = anchor, summary[_CLASS, np.uint64(anchor)], peak
-            count += np.uint64(1)
-            continue
-        for label in range(shape[1]):
-            score = memory.read(peak, scores[0] + anchor * scores[1] + label * scores[2])
-            if score < bar or not (nan_wins or score == score):
-                continue
-            if count > first and not every_class:
-                if not _outranks(score, found[first], sigmoid):
-                    continue
-                count = first
-            anchors[count], labels[count], found[count] = anchor, label, score
-            count += np.uint64(1)
+    for start in range(0, shape[0], WIDTH):
+        if start + WIDTH > shape[0] or not simd.all_of(simd.load(summary, _PEAK, start) < floor):
+            for anchor in range(np.uint64(start), np.uint64(min(start + WIDTH, shape[0]))):
+                count = _list_anchor(scores, shape[1], floor, choice, summary, anchor, candidates, count)
 
-    if sigmoid:
+    if choice[0]:
         lanes = memory.zeros(floor, WIDTH)
         for start in range(0, np.int64(count), WIDTH):
             place = np.intp(found.ctypes.data) + start * found.itemsize
             memory.write(place, _sigmoid(memory.read(lanes, place)))
     return np.int64(count)  # type: ignore[return-value]
+
+
+@inlined
+def _list_anchor(
+    scores: memory.View,
+    classes: int,
+    floor: float,
+    choice: tuple[bool, bool, bool],
+    summary: np.ndarray,
+    anchor: int,
+    candidates: tuple[np.ndarray, ...],
+    first: np.uint64,
+) -> np.uint64:
+    """Add the anchor's candidates from place `first` on. Returns where they end."""
+    (sigmoid, every_class, nan_wins), (anchors, labels, found) = choice, candidates
+    peak, count = summary[_PEAK, anchor], first
+    bar = floor if every_class else simd.convert(_far_below(peak), peak) if sigmoid else peak
+    bar = simd.maximum(bar, floor)
+    if summary[_BOUND, anchor] < bar:  # whether the peak passes is hard to predict, so that has no branch
+        anchors[first], labels[first], found[first] = anchor, summary[_CLASS, anchor], peak
+        return first + np.uint64(peak >= floor)
+    if peak < floor:
+        return first
+    for label in range(classes):
+        score = memory.read(peak, scores[0] + np.intp(anchor) * scores[1] + label * scores[2])
+        if score < bar or not (nan_wins or score == score):
+            continue
+        if count > first and not every_class:
+            if not _outranks(score, found[first], sigmoid):
+                continue
+            count = first
+        anchors[count], labels[count], found[count] = anchor, label, score
+        count += np.uint64(1)
+    return count
 
 
 @inlined
@@ -84,55 +101,77 @@ def _outranks(score: float, rival: float, sigmoid: bool) -> bool:
 
 
 @inlined
-def _sum_up_rows(scores: memory.View, shape: tuple[int, int], summary: np.ndarray) -> None:
-    """Lanes run over classes, which are cheap to read again: so this takes only the peak, ignoring NaN."""
-    lowest = simd.convert(-math.inf, memory.zeros(summary[0, 0], WIDTH))
-    stride, last = WIDTH * summary.itemsize, (shape[1] - WIDTH) * summary.itemsize
+def _with_class(state: Any, values: Any, label: Any) -> Any:
+    """A NaN makes the bound infinite. A score that is met twice makes it the peak. Both are safe."""
+    peak, peak_label, bound = state
+    bound = simd.where(values <= math.inf, simd.maximum(simd.minimum(values, peak), bound), math.inf)
+    return simd.maximum(values, peak), simd.where(values > peak, label, peak_label), bound
+
+
+@inlined
+def _sum_up_rows(scores: memory.View, shape: tuple[int, int], floor: float, summary: np.ndarray) -> None:
+    """Lanes run over classes. A row's peak comes first, ignoring NaN; most rows need no more."""
+    lowest, last = simd.convert(-math.inf, memory.zeros(floor, WIDTH)), shape[1] - WIDTH
     for anchor in range(shape[0]):
-        row = scores[0] + anchor * scores[1]
-        peak = simd.maximum(memory.read(lowest, row + last), lowest)  # the second argument for a NaN
-        for step in range((shape[1] - 1) // WIDTH):
-            peak = simd.maximum(memory.read(lowest, row + step * stride), peak)
-        summary[_PEAK, np.uint64(anchor)], summary[_BOUND, np.uint64(anchor)] = simd.greatest(peak), math.inf
+        row, own = scores[0] + anchor * scores[1], np.uint64(anchor)
+        peaks = simd.maximum(memory.read(lowest, row + last * summary.itemsize), lowest)  # `lowest` for a NaN
+        for first in range(0, last, WIDTH):
+            peaks = simd.maximum(memory.read(lowest, row + first * summary.itemsize), peaks)
+        peak = summary[_PEAK, own] = simd.greatest(peaks)
+        summary[_CLASS, own], summary[_BOUND, own] = 0, peak
+        if peak >= floor:
+            state = lowest, lowest, lowest
+            for first in range(0, shape[1], WIDTH):
+                start = min(first, last)
+                numbers = simd.lane_numbers(lowest) + simd.convert(start, floor)
+                state = _with_class(state, memory.read(lowest, row + start * summary.itemsize), numbers)
+            peaks, labels, bounds = state
+            label = simd.greatest(simd.where(peaks < peak, 0.0, simd.maximum(labels, 0.0)))
+            others = simd.where((labels < label) | (labels > label), peaks, lowest)
+            summary[_CLASS, own], summary[_BOUND, own] = label, simd.greatest(simd.maximum(bounds, others))
 
 
 @inlined
 def _sum_up_columns(scores: memory.View, shape: tuple[int, int], floor: float, summary: np.ndarray) -> None:
     """Lanes run over anchors, for four classes at a time: the processor can still fetch that many ahead.
 
-    Scores below `floor` can neither pass nor tie with one that does, so they are left out where all are.
+    Scores below `floor` can neither pass nor tie with one that does, so a group of only such may be left out.
+    That pays only while few groups are not: the branch is mispredicted.
     """
     (address, anchor_step, class_step), (anchors, classes) = scores, shape
     lanes, (width, spread) = memory.zeros(floor, WIDTH), memory.lanes_for(anchors, WIDTH)
     for anchor in range(anchors):
         summary[_PEAK, anchor], summary[_CLASS, anchor], summary[_BOUND, anchor] = -math.inf, 0, -math.inf
+    groups, needed = (anchors + width - 1) // width, 0
     for first in range(0, classes, 4):
         column, count, step = address + first * class_step, min(4, classes - first), spread * anchor_step
         offsets = min(1, count - 1) * class_step, min(2, count - 1) * class_step, (count - 1) * class_step
-        for group in range((anchors + width - 1) // width):
+        takes_all, needed = 8 * needed > groups, 0
+        for group in range(groups):
             start = min(group * width, anchors - width)
             place = column + start * anchor_step
             low = memory.read_spaced(lanes, place, step) < floor
             for offset in offsets:
                 low = low & (memory.read_spaced(lanes, place + offset, step) < floor)
-            if not simd.all_of(low):
+            is_needed = not simd.all_of(low)
+            needed += is_needed
+            if takes_all | is_needed:
                 _take_in(summary, start, spread, (lanes, place, step, class_step), first, count)
 
 
 @inlined
 def _take_in(summary: np.ndarray, start: int, spread: int, source: Any, first: int, count: int) -> None:
-    """A NaN makes the bound infinite. A score that is met twice makes it the peak. Both are safe."""
     lanes, place, step, class_step = source
     own = np.intp(summary.ctypes.data) + start * summary.itemsize
     pitch, apart = summary.strides[0], spread * summary.itemsize
-    peak = memory.read_spaced(lanes, own, apart)
-    label = memory.read_spaced(lanes, own + _CLASS * pitch, apart)
-    bound = memory.read_spaced(lanes, own + _BOUND * pitch, apart)
+    state = (
+        memory.read_spaced(lanes, own + _PEAK * pitch, apart),
+        memory.read_spaced(lanes, own + _CLASS * pitch, apart),
+        memory.read_spaced(lanes, own + _BOUND * pitch, apart),
+    )
     for offset in range(count):
         values = memory.read_spaced(lanes, place + offset * class_step, step)
-        bound = simd.where(values <= math.inf, simd.maximum(simd.minimum(values, peak), bound), math.inf)
-        label = simd.where(values > peak, simd.convert(first + offset, lanes), label)
-        peak = simd.maximum(values, peak)
-    memory.write_spaced(own, apart, peak)
-    memory.write_spaced(own + _CLASS * pitch, apart, label)
-    memory.write_spaced(own + _BOUND * pitch, apart, bound)
+        state = _with_class(state, values, simd.convert(first + offset, lanes))
+    memory.write_spaced(own + _PEAK * pitch, apart, state[_PEAK])
+    memory.write_spaced(own + _CLASS * pitch, apart, state[_CLASS])
+    memory.write_spaced(own + _BOUND * pitch, apart, state[_BOUND])

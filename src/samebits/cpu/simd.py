@@ -179,6 +179,16 @@ def power_of_two(context: Any, exponent: Any) -> Any:
 
 
 @intrinsic
+def lane_numbers(context: Any, like: Any) -> Any:
+    """0, 1, 2 and so on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return ir.Constant(arguments[0].type, list(map(float, range(like.width))))
+
+    return like(like), generate
+
+
+@intrinsic
 def all_of(context: Any, flags: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bits = builder.bitcast(arguments[0], ir.IntType(flags.width))
