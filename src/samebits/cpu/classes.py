@@ -14,6 +14,7 @@ from samebits.cpu.formulas import exp
 from samebits.cpu.jit import helper, inlined, kernel
 from samebits.cpu.simd import WIDTH
 
+_LINE = 16  # float32 scores in a cache line
 _PEAK, _CLASS, _BOUND = range(3)  # the rows of a summary
 _sigmoid, _far_below = exp.sigmoid, exp.far_below
 
@@ -133,30 +134,40 @@ def _sum_up_rows(scores: memory.View, shape: tuple[int, int], floor: float, summ
 
 @inlined
 def _sum_up_columns(scores: memory.View, shape: tuple[int, int], floor: float, summary: np.ndarray) -> None:
-    """Lanes run over anchors, for four classes at a time: the processor can still fetch that many ahead.
+    """Lanes run over anchors, for four classes at a time, which is as many streams as memory serves well.
 
     Scores below `floor` can neither pass nor tie with one that does, so a group of only such may be left out.
     That pays only while few groups are not: the branch is mispredicted.
     """
     (address, anchor_step, class_step), (anchors, classes) = scores, shape
-    lanes, (width, spread) = memory.zeros(floor, WIDTH), memory.lanes_for(anchors, WIDTH)
+    lanes, (width, spread) = memory.zeros(floor, _LINE), memory.lanes_for(anchors, _LINE)
     for anchor in range(anchors):
         summary[_PEAK, anchor], summary[_CLASS, anchor], summary[_BOUND, anchor] = -math.inf, 0, -math.inf
     groups, needed = (anchors + width - 1) // width, 0
     for first in range(0, classes, 4):
         column, count, step = address + first * class_step, min(4, classes - first), spread * anchor_step
-        offsets = min(1, count - 1) * class_step, min(2, count - 1) * class_step, (count - 1) * class_step
+        offsets = 0, min(1, count - 1) * class_step, min(2, count - 1) * class_step, (count - 1) * class_step
         takes_all, needed = 8 * needed > groups, 0
         for group in range(groups):
             start = min(group * width, anchors - width)
             place = column + start * anchor_step
-            low = memory.read_spaced(lanes, place, step) < floor
-            for offset in offsets:
-                low = low & (memory.read_spaced(lanes, place + offset, step) < floor)
-            is_needed = not simd.all_of(low)
+            if step == summary.itemsize:  # one test of the step, and not one for each read
+                is_needed = not _all_below(floor, lanes, place, summary.itemsize, offsets)
+            else:
+                is_needed = not _all_below(floor, lanes, place, step, offsets)
             needed += is_needed
             if takes_all | is_needed:
                 _take_in(summary, start, spread, (lanes, place, step, class_step), first, count)
+
+
+@inlined
+def _all_below(floor: float, lanes: Any, place: int, step: int, offsets: tuple[int, ...]) -> bool:
+    a, b, c, d = place + offsets[0], place + offsets[1], place + offsets[2], place + offsets[3]
+    low = (memory.read_spaced(lanes, a, step) < floor) & (memory.read_spaced(lanes, b, step) < floor)
+    low = low & (memory.read_spaced(lanes, c, step) < floor) & (memory.read_spaced(lanes, d, step) < floor)
+    for address in (a, b, c, d):
+        memory.prefetch(address + memory.AHEAD)
+    return simd.all_of(low)
 
 
 @inlined

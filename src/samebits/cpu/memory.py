@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 from samebits.cpu.jit import inlined
 from samebits.cpu.simd import WIDTH, Lanes
 
+AHEAD = 2048  # how far to `prefetch` along a stream
 _INDEX = ir.IntType(32)
 
 View = tuple[int, ...]
@@ -74,6 +75,19 @@ def write(context: Any, address: Any, lanes: Any) -> Any:
         _store(builder, *arguments)
 
     return types.void(types.intp, lanes), generate
+
+
+@intrinsic
+def prefetch(context: Any, address: Any) -> Any:
+    """Start to bring `address` into the cache. It need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _INDEX(0), _INDEX(3), _INDEX(1)])  # to read, to keep, as data
+
+    return types.void(types.intp), generate
 
 
 @intrinsic
