@@ -1,6 +1,8 @@
 """The CPU back end beside threads, forks, other libraries' float modes, and its own compile cache."""
 
 import shutil
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -71,6 +73,24 @@ def test_an_error_in_shared_work_reaches_the_caller(monkeypatch):
     monkeypatch.setattr(threads, "thread_count", lambda: 4)
     with pytest.raises(MemoryError):
         threads.share(work, 100, 1)
+
+
+def test_no_thread_is_still_at_work_when_an_error_arrives(monkeypatch):
+    """Kernels read by address, so the caller's arrays must outlive them."""
+    begun, ended = threading.Event(), threading.Event()
+
+    def work(start, stop):
+        if threading.current_thread().name != "samebits":
+            begun.wait(60)
+            raise KeyboardInterrupt
+        begun.set()
+        time.sleep(0.1)
+        ended.set()
+
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+    with pytest.raises(KeyboardInterrupt):
+        threads.share(work, 100, 1)
+    assert ended.is_set()
 
 
 def test_flush_to_zero_changes_nothing_and_is_left_on(monkeypatch):

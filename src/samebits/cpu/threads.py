@@ -1,23 +1,28 @@
 """Shares independent pieces of work between the caller and a pool of threads.
 
 Numba's own threading layers are chosen once per process, and each either dies after a fork or aborts
-under concurrent callers. Kernels that release the GIL need neither.
+under concurrent callers. Kernels that release the GIL need neither. The pool is a bare queue: after a large
+kernel has emptied the caches, `concurrent.futures` takes about 100 µs to hand work over and back.
 """
 
 import contextlib
 import os
+import queue
+import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 from samebits.subnormals import keeps_subnormals
 
 _MAX_THREADS = 16
-_pool: ThreadPoolExecutor
+_Job = tuple[Callable[[Any], None], Any]  # a function, and the lock to call it with
+_jobs: queue.SimpleQueue[_Job]
+_helpers: list[threading.Thread]
 
 
 def _new_pool() -> None:
-    global _pool
-    _pool = ThreadPoolExecutor(_MAX_THREADS - 1, "samebits")  # its threads start on first use
+    global _jobs, _helpers
+    _jobs, _helpers = queue.SimpleQueue(), []
 
 
 _new_pool()
@@ -30,6 +35,22 @@ def thread_count() -> int:
     return min(cores or 1, _MAX_THREADS)
 
 
+@keeps_subnormals  # a new thread inherits the mode of the one that started it
+def _serve(next_job: Callable[[], _Job]) -> None:
+    while True:
+        job, turn = next_job()
+        job(turn)
+        del job  # it holds the caller's arrays
+
+
+def _grow_pool(size: int) -> None:
+    with contextlib.suppress(RuntimeError):  # no thread starts once the interpreter is exiting
+        while len(_helpers) < size:
+            helper = threading.Thread(target=_serve, args=(_jobs.get,), name="samebits", daemon=True)
+            helper.start()
+            _helpers.append(helper)
+
+
 def share(work: Callable[[int, int], None], size: int, grain: int) -> None:
     """Call `work(start, stop)` on ranges that cover `range(size)`.
 
@@ -39,19 +60,29 @@ def share(work: Callable[[int, int], None], size: int, grain: int) -> None:
     if threads == 1:
         work(0, size)
         return
+    if len(_helpers) < threads - 1:
+        _grow_pool(threads - 1)
     pieces = min(4 * threads, size // grain)  # spare pieces even out a late start or a slow range
-    ranges = iter([(size * piece // pieces, size * (piece + 1) // pieces) for piece in range(pieces)])
+    waiting, turns = iter(range(pieces)), []
+    errors: list[BaseException] = []
 
-    @keeps_subnormals  # a new thread inherits the mode of the one that started it
-    def drain() -> None:
-        for start, stop in ranges:
-            work(start, stop)
+    def drain(turn: Any) -> None:
+        if not turn.acquire(blocking=False):
+            return
+        try:
+            for piece in waiting:
+                if not errors:
+                    work(size * piece // pieces, size * (piece + 1) // pieces)
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            turn.release()
 
-    helpers: list[Future[None]] = []
-    with contextlib.suppress(RuntimeError):  # the pool takes no work once the interpreter is exiting
-        for _ in range(threads - 1):
-            helpers.append(_pool.submit(drain))
-    drain()
-    for helper in helpers:
-        if not helper.cancel():  # one that is still queued behind another caller's is not waited for
-            helper.result()
+    for _ in _helpers[: threads - 1]:
+        turns.append(threading.Lock())
+        _jobs.put((drain, turns[-1]))
+    drain(threading.Lock())
+    for turn in turns:  # waits for a helper at work, and turns away one that has not begun
+        turn.acquire()
+    if errors:
+        raise errors[0]
