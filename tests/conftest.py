@@ -40,6 +40,8 @@ def tune(monkeypatch):
 
     def forget_plans():
         importlib.import_module("samebits.cuda.roi_align")._steps.cache_clear()
+        importlib.import_module("samebits.cpu.sweep_plan").route_for.cache_clear()
+        importlib.import_module("samebits.cuda.reduce")._steps.cache_clear()
         importlib.import_module("samebits.cuda.share_plan").fixed_passes.cache_clear()
 
     def set_constants(module, **constants):

@@ -71,6 +71,9 @@ class Device:
     def roi_align_backward(self, *arguments, **options):
         return self.call("roi_align_backward", *arguments, **options)
 
+    def reduce(self, *arguments, **options):
+        return self.call("reduce", *arguments, **options)
+
 
 def as_numpy(value):
     """bfloat16, which NumPy lacks, as its bits."""

@@ -58,6 +58,7 @@ def launch_everything(types):
             cuda.box_iou_backward(boxes[None, :9], boxes[None, :9], torch.zeros(1, 9, 9), fmt, fmt != "xyxy")
             launch_roi_align(box_type, score_type, boxes)
             launch_heads(box_type, score_type)
+        launch_reduce(box_type if box_type.is_floating_point else torch.int32)
 
 
 def launch_roi_align(map_type, grad_type, boxes):
@@ -83,6 +84,13 @@ def launch_heads(box_type, score_type):
     samebits.proposal(scores.view(2, 24, 40, 50), torch.zeros(2, 48, 40, 50, dtype=box_type), boxes[:, 0, :3])
     for coding in ({}, {"variances": (1, 1, 1, 1)}):
         samebits.decode_boxes(boxes.clone().requires_grad_(), boxes, **coding).sum().backward()
+
+
+@mock.patch.object(torch.Tensor, "is_cuda", True)
+def launch_reduce(dtype):
+    samebits.reduce(torch.zeros(2000, 64, dtype=dtype), 0, "avg")
+    samebits.reduce(torch.zeros(3, 100_001, dtype=dtype), 1, "sum2")
+    samebits.reduce(torch.zeros(200, 3, dtype=dtype), 1, "max")
 
 
 def main(fusion):

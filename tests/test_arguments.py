@@ -27,6 +27,7 @@ def test_public_names():
         "multiscale_roi_align",
         "nms",
         "proposal",
+        "reduce",
         "roi_align",
         "roi_align_backward",
     ]

@@ -81,8 +81,8 @@ def test_reported_bugs(device, outside_data):
         return np.array(stored["data"], stored["dtype"]).reshape(stored["shape"])
 
     cases = json.loads((outside_data / "cases" / "reported.json").read_bytes())
-    ours = [case for case in cases if case["op"] in ("nms", "batched_nms", "box_iou", "roi_align")]
-    assert len({case["op"] for case in ours}) == 4
+    ours = [case for case in cases if case["op"] in ("nms", "batched_nms", "box_iou", "roi_align", "reduce")]
+    assert len({case["op"] for case in ours}) == 5
     for case in ours:
         result = device.call(case["op"], *map(array, case["inputs"].values()), **case["kwargs"])
         atol = case["atol"] if case["op"] == "roi_align" else 0

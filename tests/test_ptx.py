@@ -30,6 +30,7 @@ def test_the_audit_fails_with_fusion_on():
         "_decode_boxes",
         "_decode_anchors",
         "_collect_anchors",
+        "_sweep",
     ):
         assert "fused" in found[kernel]
 

@@ -12,6 +12,7 @@ from samebits.ops.detect import detect
 from samebits.ops.multibox import multibox_detection, multibox_prior
 from samebits.ops.nms import batched_nms, nms
 from samebits.ops.proposal import proposal
+from samebits.ops.reduce import reduce
 from samebits.ops.roi_align import multiscale_roi_align, roi_align, roi_align_backward
 
 __version__ = "0.1.0"
@@ -25,6 +26,7 @@ __all__ = [
     "multiscale_roi_align",
     "nms",
     "proposal",
+    "reduce",
     "roi_align",
     "roi_align_backward",
 ]

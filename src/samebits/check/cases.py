@@ -206,6 +206,27 @@ def _head_cases(dtype: str, size: int) -> list[Case]:
     return [case._replace(large=size > 1000) for case in cases]
 
 
+def _reduce_cases(dtype: str, rows: int) -> list[Case]:
+    def numbers(draw: Generator) -> tuple[np.ndarray, ...]:
+        return (draw.numbers(dtype, rows, 7 * rows + 1, 3),)
+
+    def spoiled(draw: Generator) -> tuple[np.ndarray, ...]:
+        return (draw.spoiled(draw.numbers(dtype, 2 * rows, 6), one_in=4),)
+
+    def midpoints(draw: Generator) -> tuple[np.ndarray, ...]:
+        return (draw.midpoint_rows(rows, rows + 4, dtype),)
+
+    jobs = [(numbers, 0, "sum"), (numbers, 1, "avg"), (numbers, 1, "sum2"), (numbers, 0, "max")]
+    if dtype.startswith("float"):
+        jobs += [(spoiled, 1, "sum"), (spoiled, 1, "min"), (midpoints, 1, "sum")]
+    return [
+        Case(
+            f"reduce/{op}/{make.__name__}/{dtype}/{rows}", "reduce", make, {"dim": dim, "op": op}, rows > 100
+        )
+        for make, dim, op in jobs
+    ]
+
+
 _PRIOR_OPTIONS = {"sizes": (0.37, 0.9), "ratios": (0.8, 2, 1 / 3), "clip": True, "offsets": (0.3, 0.6)}
 _PYRAMID_OPTIONS = {"output_size": (4, 6), "scales": (1 / 4, 1 / 8, 1 / 16, 1 / 32), "sampling_ratio": 2}
 
@@ -233,4 +254,10 @@ CASES = [
     Case(
         "multibox_prior/float32", "multibox_prior", lambda _: (np.empty((1, 1, 7, 13), "f4"),), _PRIOR_OPTIONS
     ),
+    *(
+        case
+        for dtype in ("uint8", "int16", "float16", "float32", "float64")
+        for case in _reduce_cases(dtype, 5)
+    ),
+    *(case for dtype in ("uint8", "float32") for case in _reduce_cases(dtype, 200)),
 ]

@@ -93,6 +93,27 @@ class Generator:
         sizes = 16 * (np.array([height, width]) + self.uniform(-0.9, 0.5, images, 2))
         return scores, deltas, np.hstack([sizes, self.uniform(0.5, 1.5, images, 1)]).astype(dtype)
 
+    def numbers(self, dtype: DTypeLike, *shape: int) -> np.ndarray:
+        """Integers from the type's whole range, or floats of either sign over eight binades."""
+        if np.dtype(dtype).kind != "f":
+            return self.bits(*shape).astype(dtype)
+        return np.ldexp(self.uniform(-1, 1, *shape), self.integers(8, *shape) - 4).astype(dtype)
+
+    def midpoint_rows(self, rows: int, length: int, dtype: DTypeLike = "f4") -> np.ndarray:
+        """Rows whose sum is halfway between two floats, or the least subnormal away from that.
+
+        The other values cancel in pairs. They take any exponent, so no sum in floating point survives them.
+        """
+        values = np.zeros((rows, length), dtype)
+        limits, pairs = np.finfo(values.dtype), (length - 3) // 2
+        exponents = limits.minexp + self.integers(limits.maxexp - limits.minexp, rows, pairs)
+        large = np.ldexp(self.uniform(-1, 1, rows, pairs), exponents).astype(dtype)
+        values[:, 0] = self.uniform(1, 8, rows) * (2 * self.integers(2, rows) - 1)
+        values[:, 1] = np.spacing(values[:, 0]) / 2
+        values[:, 2] = (self.integers(3, rows) - 1) * limits.smallest_subnormal
+        values[:, 3 : 3 + 2 * pairs] = np.hstack([large, -large])
+        return np.take_along_axis(values, self.bits(rows, length).argsort(1), 1)
+
     def spoiled(self, values: np.ndarray, one_in: int = 8) -> np.ndarray:
         """A copy with some floats replaced by NaNs, infinities, zeros and the type's extremes."""
         limits = np.finfo(values.dtype)

@@ -7,6 +7,7 @@ from samebits.cpu.multibox import multibox_detection, multibox_prior
 from samebits.cpu.narrowing import narrow
 from samebits.cpu.nms import nms
 from samebits.cpu.proposal import proposal
+from samebits.cpu.reduce import reduce
 from samebits.cpu.roi_align import roi_align, roi_align_backward
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "narrow",
     "nms",
     "proposal",
+    "reduce",
     "roi_align",
     "roi_align_backward",
 ]

@@ -146,3 +146,10 @@ def transpose_square(
             _store(builder, address, row)
 
     return types.void(like, types.intp, types.intp, types.intp, types.intp), generate
+
+
+@intrinsic
+def size_of(context: Any, lanes: Any) -> Any:
+    """The bytes in one lane."""
+    size = lanes.element.bitwidth // 8
+    return types.intp(lanes), lambda context, *_: context.get_constant(types.intp, size)

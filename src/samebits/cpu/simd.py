@@ -21,7 +21,7 @@ _INDEX = ir.IntType(32)
 
 
 class Lanes(types.Type):
-    """`width` floats or booleans. LLVM spreads them over as many registers as they need."""
+    """`width` numbers or booleans. LLVM spreads them over as many registers as they need."""
 
     def __init__(self, element: Any, width: int = WIDTH) -> None:
         self.element, self.width = element, width
@@ -39,13 +39,13 @@ def _common_type(*operands: Any) -> Any:
     return next((operand for operand in operands if isinstance(operand, Lanes)), operands[0])
 
 
-def _splat(builder: Any, scalar: Any, width: int) -> Any:
+def splat(builder: Any, scalar: Any, width: int) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
     first = builder.insert_element(empty, scalar, _INDEX(0))
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INDEX, width), [0] * width))
 
 
-def _filled(like: Any, number: float) -> Any:
+def filled(like: Any, number: float) -> Any:
     return ir.Constant(
         like.type, [number] * like.type.count if isinstance(like.type, ir.VectorType) else number
     )
@@ -60,7 +60,7 @@ def _lowering(emit: Callable[..., Any], conditions: int = 0) -> Callable[..., An
         for value, kind in zip(arguments[conditions:], signature.args[conditions:], strict=True):
             if isinstance(common, Lanes) and kind != common:
                 values.append(
-                    _splat(builder, context.cast(builder, value, kind, common.element), common.width)
+                    splat(builder, context.cast(builder, value, kind, common.element), common.width)
                 )
             else:
                 values.append(context.cast(builder, value, kind, common))
@@ -87,6 +87,7 @@ _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_operator(operator.mul, ir.IRBuilder.fmul)
 _define_operator(operator.and_, ir.IRBuilder.and_)
 _define_operator(operator.or_, ir.IRBuilder.or_)
+_define_operator(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), types.boolean)
 _define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), types.boolean)
 _define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), types.boolean)
 _define_operator(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), types.boolean)
@@ -110,13 +111,13 @@ def where(context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 @intrinsic
 def half(context: Any, value: Any) -> Any:
-    return value(value), _lowering(lambda builder, x: builder.fmul(x, _filled(x, 0.5)))
+    return value(value), _lowering(lambda builder, x: builder.fmul(x, filled(x, 0.5)))
 
 
 @intrinsic
 def nan_unless(context: Any, condition: Any, value: Any) -> Any:
     def emit(builder: Any, keep: Any, x: Any) -> Any:
-        return builder.select(keep, x, _filled(x, math.nan))
+        return builder.select(keep, x, filled(x, math.nan))
 
     return value(condition, value), _lowering(emit, 1)
 
@@ -126,7 +127,7 @@ def one_nan(context: Any, value: Any) -> Any:
     """Every NaN as the positive quiet one, since devices make different ones."""
 
     def emit(builder: Any, x: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("==", x, x), x, _filled(x, math.nan))
+        return builder.select(builder.fcmp_ordered("==", x, x), x, filled(x, math.nan))
 
     return value(value), _lowering(emit)
 
@@ -139,7 +140,7 @@ def divide(context: Any, numerator: Any, denominator: Any) -> Any:
 @intrinsic
 def divide_where(context: Any, condition: Any, numerator: Any, denominator: Any) -> Any:
     def emit(builder: Any, keep: Any, a: Any, b: Any) -> Any:
-        return builder.select(keep, builder.fdiv(a, b), _filled(a, 0.0))
+        return builder.select(keep, builder.fdiv(a, b), filled(a, 0.0))
 
     return _common_type(numerator, denominator)(condition, numerator, denominator), _lowering(emit, 1)
 
@@ -149,8 +150,10 @@ def _cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     if not isinstance(target, Lanes) or source == target:
         return context.cast(builder, value, source, target)
     if not isinstance(source, Lanes):
-        return _splat(builder, context.cast(builder, value, source, target.element), target.width)
+        return splat(builder, context.cast(builder, value, source, target.element), target.width)
     resize = builder.fpext if target.element == types.float64 else builder.fptrunc
+    if isinstance(source.element, types.Integer):
+        resize = builder.sitofp if source.element.signed else builder.uitofp
     return resize(value, context.get_value_type(target))
 
 
@@ -172,8 +175,8 @@ def power_of_two(context: Any, exponent: Any) -> Any:
         word = (
             ir.VectorType(ir.IntType(64), exponent.width) if isinstance(exponent, Lanes) else ir.IntType(64)
         )
-        bits = builder.bitcast(builder.fadd(x, _filled(x, 2.0**52 + 1023)), word)
-        return builder.bitcast(builder.shl(bits, _filled(bits, 52)), x.type)
+        bits = builder.bitcast(builder.fadd(x, filled(x, 2.0**52 + 1023)), word)
+        return builder.bitcast(builder.shl(bits, filled(bits, 52)), x.type)
 
     return exponent(exponent), _lowering(emit)
 
@@ -215,6 +218,29 @@ def greatest(context: Any, lanes: Any) -> Any:
 @intrinsic
 def truncate(context: Any, value: Any) -> Any:
     return types.int64(value), _cast
+
+
+whole = truncate
+
+
+def _keeping_bits(mask_for: Callable[[int], int]) -> Any:
+    def define(context: Any, value: Any) -> Any:
+        width = getattr(value, "element", value).bitwidth
+        word = (
+            ir.VectorType(ir.IntType(width), value.width) if isinstance(value, Lanes) else ir.IntType(width)
+        )
+
+        def emit(builder: Any, x: Any) -> Any:
+            bits = builder.bitcast(x, word)
+            return builder.bitcast(builder.and_(bits, filled(bits, mask_for(width))), x.type)
+
+        return value(value), _lowering(emit)
+
+    return intrinsic(define)
+
+
+absolute = _keeping_bits(lambda width: 2 ** (width - 1) - 1)
+binade = _keeping_bits(lambda _: 0x7FF << 52)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -6,6 +6,7 @@ from samebits.cuda.detect import detect
 from samebits.cuda.multibox import multibox_detection, multibox_prior
 from samebits.cuda.nms import nms
 from samebits.cuda.proposal import proposal
+from samebits.cuda.reduce import reduce
 from samebits.cuda.roi_align import roi_align
 from samebits.cuda.roi_gradient import roi_align_backward
 
@@ -18,6 +19,7 @@ __all__ = [
     "multibox_prior",
     "nms",
     "proposal",
+    "reduce",
     "roi_align",
     "roi_align_backward",
 ]

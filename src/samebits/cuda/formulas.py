@@ -5,10 +5,12 @@ import triton.language as tl
 
 from samebits import formulas
 from samebits.formulas import coding as coding_source
+from samebits.formulas import digits as digits_source
 from samebits.formulas import exp as exp_source
 from samebits.formulas import iou as iou_source
 from samebits.formulas import order as order_source
 from samebits.formulas import roi as roi_source
+from samebits.formulas import totals as totals_source
 
 
 @triton.jit
@@ -72,6 +74,21 @@ def truncate(value: tl.tensor) -> tl.tensor:
     return value.to(tl.int32)
 
 
+@triton.jit
+def whole(value: tl.tensor) -> tl.tensor:
+    return value.to(tl.int64)
+
+
+@triton.jit
+def absolute(value: tl.tensor) -> tl.tensor:
+    return tl.abs(value)
+
+
+@triton.jit
+def binade(value: tl.tensor) -> tl.tensor:
+    return (value.to(tl.int64, bitcast=True) & 0x7FF0_0000_0000_0000).to(tl.float64, bitcast=True)
+
+
 # Triton evaluates annotations, and its interpreter looks for `tl` among a function's globals.
 _SCOPE = {"tl": tl, "Value": tl.tensor, **{name: globals()[name] for name in formulas.PRIMITIVES}}
 
@@ -80,3 +97,5 @@ coding = formulas.bind(coding_source, _SCOPE | vars(exp), triton.jit)
 iou = formulas.bind(iou_source, _SCOPE, triton.jit)
 order = formulas.bind(order_source, _SCOPE, triton.jit)
 roi = formulas.bind(roi_source, _SCOPE, triton.jit)
+totals = formulas.bind(totals_source, _SCOPE, triton.jit)
+digits = formulas.bind(digits_source, _SCOPE, triton.jit)

@@ -20,6 +20,9 @@ PRIMITIVES = (
     "truncate",
     "widen",
     "power_of_two",
+    "absolute",
+    "binade",
+    "whole",
 )
 
 

@@ -58,3 +58,17 @@ def power_of_two(exponent: Value) -> Value:
 def truncate(value: Value) -> Value:
     """The integer part. Devices agree only on numbers that an int32 can hold."""
     return int(value)
+
+
+def whole(value: Value) -> Value:
+    """A whole float64 that an int64 can hold, as one."""
+    return int(value)
+
+
+def absolute(value: Value) -> Value:
+    return abs(value)
+
+
+def binade(value: Value) -> Value:
+    """The exponent bits of a float64 alone: the power of two at or below its magnitude, or 0 if subnormal."""
+    return 2.0 ** (math.frexp(value)[1] - 1) if abs(value) >= 2.0**-1022 else 0.0

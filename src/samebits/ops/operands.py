@@ -119,8 +119,9 @@ def _to_numpy(name: str, value: object) -> np.ndarray:
 def _checked_dtype(name: str, dtype: object, allowed: frozenset[str]) -> str:
     dtype_name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
     if dtype_name not in allowed:
-        rest = "float32 or float64" if allowed == FLOATS else "float32, float64 or integers"
-        raise TypeError(f"{name} must hold float16, bfloat16, {rest}, got {dtype_name}")
+        kinds = ["float16", "bfloat16", "float32", "float64"]
+        kinds += ["integers"] if allowed >= NUMBERS else sorted(allowed - FLOATS)
+        raise TypeError(f"{name} must hold {', '.join(kinds[:-1])} or {kinds[-1]}, got {dtype_name}")
     return dtype_name
 
 

@@ -6,6 +6,7 @@ from samebits.reference.detect import detect
 from samebits.reference.multibox import multibox_detection, multibox_prior
 from samebits.reference.nms import batched_nms, nms
 from samebits.reference.proposal import proposal
+from samebits.reference.reduce import reduce
 from samebits.reference.roi_align import multiscale_roi_align, roi_align, roi_align_backward
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "multiscale_roi_align",
     "nms",
     "proposal",
+    "reduce",
     "roi_align",
     "roi_align_backward",
 ]
