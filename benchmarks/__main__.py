@@ -13,6 +13,7 @@ from benchmarks.box_cases import box_cases
 from benchmarks.head_cases import head_cases
 from benchmarks.measure import first_call_seconds, measure
 from benchmarks.peers import absent_peers
+from benchmarks.reduce_cases import reduce_cases
 from benchmarks.roi_cases import roi_cases
 
 
@@ -42,7 +43,7 @@ def main(
         raise typer.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
     chosen = [
         case
-        for case in (*box_cases(workloads), *roi_cases(), *head_cases())
+        for case in (*box_cases(workloads), *roi_cases(), *head_cases(), *reduce_cases())
         if only in f"{case.operator} {case.name}"
     ]
     if not chosen:
@@ -54,14 +55,15 @@ def main(
             print(f"Not installed, so not timed: {', '.join(absent_peers())}.\n")
         run = {**report.describe(name), "first_call_seconds": first_call_seconds(name), "rows": []}
         runs.append(run)
-        print(report.heading(run), flush=True)
+        print(shown := report.table(run), end="", flush=True)
         for case in chosen:
             if name in case.devices:
                 run["rows"].append(measure(case, name))
-                print(report.line(run["rows"][-1]), flush=True)
+                print(report.table(run).removeprefix(shown), end="", flush=True)
+                shown = report.table(run)
                 saved = {"format_version": report.FORMAT_VERSION, "runs": runs}
                 output.write_text(json.dumps(saved, indent=1) + "\n")  # a run cut short keeps its rows
-        print()
+        print("\n")
     print(f"Saved {output}")
 
 

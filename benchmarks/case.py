@@ -1,6 +1,6 @@
 """What one row of the benchmark is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,12 +22,14 @@ class Case(NamedTuple):
     operator: str
     name: str
     sizes: list[int]
-    prepare: Callable[[str, str | None], Call]  # takes "samebits" or "torchvision", and a device or None
+    prepare: Callable[[str, str | None], Call]  # takes "samebits" or a peer's name, and a device or None
     goals: Goals
     devices: tuple[str, ...] = ("cpu", "cuda")
     equals_torchvision: bool = True  # on the CPU
     other_cpu_peers: Callable[[], dict[str, Call]] = dict
     differences: Callable[[Any, Any], int] = count_differences  # between a result and ours
+    peers: Mapping[str, str] = {"cpu": "torchvision", "cuda": "torchvision"}
+    beside_a_copy: bool = False  # then `prepare` takes "copy" too
 
 
 def placed(device: str | None, *arrays: np.ndarray) -> list[Any]:

@@ -37,9 +37,11 @@ def measure(case: Case, device: str) -> dict[str, Any]:
     expected, on_tensors = _as_numpy(call_on_arrays()), case.prepare("samebits", device)
     if digest(_as_numpy(on_tensors())) != digest(expected):
         raise SystemExit(f"{case.operator} on {case.name}: samebits gives other bytes on {device} tensors")
-    calls = {"samebits": on_tensors, "torchvision": case.prepare("torchvision", device)}
+    calls = {"samebits": on_tensors, case.peers[device]: case.prepare(case.peers[device], device)}
     if device == "cpu":
         calls |= {"samebits": call_on_arrays, "samebits on tensors": on_tensors, **case.other_cpu_peers()}
+    if case.beside_a_copy:
+        calls["copy"] = case.prepare("copy", device)
     timings = _time_in_turns(calls, device, lambda result: case.differences(_as_numpy(result), expected))
     if device == "cpu" and case.equals_torchvision and timings["torchvision"]["differences"]:
         raise SystemExit(f"{case.operator} on {case.name}: samebits and torchvision disagree on the CPU")
@@ -75,7 +77,7 @@ def _time_in_turns(
         result, first_seconds[name] = _run(call, on_gpu)
         timings[name] = {
             "peak_bytes": torch.cuda.max_memory_allocated() - held if on_gpu else None,
-            "differences": differences(result),
+            "differences": None if name == "copy" else differences(result),
         }
         del result
 

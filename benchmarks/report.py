@@ -1,6 +1,7 @@
 """Describes the machine, and turns saved results into Markdown."""
 
 import datetime
+import itertools
 import platform
 import re
 from importlib import metadata
@@ -31,44 +32,56 @@ def describe(device: str) -> dict[str, Any]:
     }
 
 
-def heading(run: dict[str, Any]) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
-    middle = (
-        "torchvision | Peak MB, ours / theirs"
-        if run["device"] == "cuda"
-        else "On tensors | torchvision | Fastest peer"
-    )
-    first_call = run["first_call_seconds"]
-    return (
-        f"**{run['hardware']}**; {run['date']}; {versions}.\n\n"
-        f"First `nms` in a new process: {first_call['cold']:.1f} s with an empty compile cache, "
-        f"{first_call['warm']:.2f} s with a warm one.\n\n"
-        f"| Operator | Input | Boxes | samebits | {middle} | Speed-up | Required | Aim |\n"
-        f"|---|---|{'--:|' * (middle.count('|') + 6)}"
-    )
-
-
-def line(row: dict[str, Any]) -> str:
-    peers = dict(row["timings"])
-    ours, torchvision = peers.pop("samebits"), peers["torchvision"]
-    on_tensors = peers.pop("samebits on tensors", None)
-    name, fastest = min(peers.items(), key=lambda peer: peer[1]["median_us"])
-    speed_up = fastest["median_us"] / ours["median_us"]
-    if on_tensors:
-        middle = [_time(on_tensors), _time(torchvision), f"{name} {_time(fastest)}" if len(peers) > 1 else ""]
-    else:
-        middle = [
-            _time(torchvision),
-            f"{ours['peak_bytes'] / 1e6:,.2f} / {torchvision['peak_bytes'] / 1e6:,.2f}",
-        ]
-    goals = [f"{goal:g}x{'' if speed_up >= goal else ' missed'}" for goal in row["goals"] or ()] or ["", ""]
-    sizes = " x ".join(f"{size:,}" for size in row["sizes"])
-    cells = f"`{row['operator']}`", row["input"], sizes, _time(ours), *middle
-    return f"| {' | '.join([*cells, f'**{speed_up:,.1f}x**', *goals])} |"
-
-
 def table(run: dict[str, Any]) -> str:
-    return "\n".join([heading(run), *map(line, run["rows"])])
+    """Neighbouring rows with the same columns share a header."""
+    versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
+    first_call = run["first_call_seconds"]
+    lines = [
+        f"**{run['hardware']}**; {run['date']}; {versions}.\n",
+        f"First `nms` in a new process: {first_call['cold']:.1f} s with an empty compile cache, "
+        f"{first_call['warm']:.2f} s with a warm one.",
+    ]
+    for columns, rows in itertools.groupby(map(_cells, run["rows"]), list):
+        lines += ["", f"| {' | '.join(columns)} |", f"|---|---|{'--:|' * (len(columns) - 2)}"]
+        lines += [f"| {' | '.join(cells.values())} |" for cells in rows]
+    return "\n".join(lines)
+
+
+def _cells(row: dict[str, Any]) -> dict[str, str]:
+    timings, is_reduction = row["timings"], "copy" in row["timings"]
+    middle, peer = _beside_a_copy(timings) if is_reduction else _beside_torchvision(timings)
+    speed_up = peer["median_us"] / timings["samebits"]["median_us"]
+    goals = [f"{goal:g}x{'' if speed_up >= goal else ' missed'}" for goal in row["goals"] or ()] or ["", ""]
+    return {
+        "Operator": f"`{row['operator']}`",
+        "Input": row["input"],
+        "Shape" if is_reduction else "Boxes": " x ".join(f"{size:,}" for size in row["sizes"]),
+        "samebits": _time(timings["samebits"]),
+        **middle,
+        "Speed-up": f"**{speed_up:,.{1 + is_reduction}f}x**",
+        "Required": goals[0],
+        "Aim": goals[1],
+    }
+
+
+def _beside_torchvision(timings: dict[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:
+    """The middle cells, and the timing that the speed-up refers to."""
+    peers = {name: timing for name, timing in timings.items() if not name.startswith("samebits")}
+    name, fastest = min(peers.items(), key=lambda peer: peer[1]["median_us"])
+    cells = {"torchvision": _time(peers["torchvision"])}
+    if "samebits on tensors" not in timings:
+        peaks = [f"{timings[each]['peak_bytes'] / 1e6:,.2f}" for each in ("samebits", "torchvision")]
+        return {**cells, "Peak MB, ours / theirs": " / ".join(peaks)}, fastest
+    cells["Fastest peer"] = f"{name} {_time(fastest)}" if len(peers) > 1 else ""
+    return {"On tensors": _time(timings["samebits on tensors"]), **cells}, fastest
+
+
+def _beside_a_copy(timings: dict[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:
+    """A copy moves each byte twice, and a reduction once."""
+    peers = {name: timings[name] for name in ("OpenCV", "torch.sum") if name in timings}
+    share = timings["copy"]["median_us"] / (2 * timings["samebits"]["median_us"])
+    cells = {name: _time(timing) for name, timing in peers.items()}
+    return {**cells, "Of a copy's bandwidth": f"{share:.0%}"}, next(iter(peers.values()))
 
 
 def _time(timing: dict[str, Any]) -> str:
