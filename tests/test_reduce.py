@@ -116,6 +116,15 @@ def test_totals_on_a_midpoint_under_heavy_cancellation(device, dtype):
     check(device, src.T.copy(), 0, "avg")
 
 
+@pytest.mark.parametrize("third", [1, 128, 2048])
+def test_where_a_float64_sum_of_float32_values_begins_to_round(fast_device, third):
+    """Every lane adds large values, then small ones whose last bit it may lose, then takes the large away."""
+    small = np.ldexp(2 - 2.0**-23, -np.arange(15, 40))
+    src = np.repeat(np.float32([[1.75, each, -1.75] for each in small]), third, 1)
+    check(fast_device, src, 1)
+    check(fast_device, src.T.copy(), 0)
+
+
 @pytest.mark.parametrize("op", OPERATIONS)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_bad_values_are_data(device, dtype, op):
