@@ -10,7 +10,7 @@ from samebits.cpu import integer_lanes
 from samebits.cpu.formulas import totals
 from samebits.cpu.jit import inlined
 from samebits.cpu.lane_tuples import halves
-from samebits.cpu.simd import convert, widen
+from samebits.cpu.simd import convert, maximum, minimum, widen
 from samebits.ops.reduce import MAX_DEPTH, Method
 
 _add, _merge, _square = totals.add, totals.merge, totals.square
@@ -32,15 +32,14 @@ class Accumulator(NamedTuple):
 
 @functools.cache
 def accumulator_for(method: Method, squares: bool, dtype: np.dtype) -> Accumulator:
-    depth = MAX_DEPTH
     if method == Method.SMALL:
         steps = _small_square if squares else _small, _alone, _collapse_small, _combine_small
         if dtype.itemsize == 1 and not squares:  # 16 bits hold 256 of them, and twice as many lanes fit
             return Accumulator(dtype, (np.dtype(f"{dtype.kind}2").type(0),), 64, 256, *steps)
-        return Accumulator(dtype, (np.int32(0),), 32, depth, *steps)
+        return Accumulator(dtype, (np.int32(0),), 32, MAX_DEPTH, *steps)
     if method == Method.WHOLE:
         take = _whole_square if squares else _whole
-        return Accumulator(dtype, (_ZERO,), 16, depth, take, _alone, _collapse_whole, _merge)
+        return Accumulator(dtype, (_ZERO,), 16, MAX_DEPTH, take, _alone, _collapse_whole, _merge)
     if method == Method.WATCHED:  # the shallower a lane, the likelier that its sum is seen to be exact
         start = _ZERO, np.uint32(0), np.uint32(2**32 - 1)
         return Accumulator(dtype, start, 16, 256, _watched, _total_of_watched, _collapse_watched, _merge)
@@ -48,10 +47,10 @@ def accumulator_for(method: Method, squares: bool, dtype: np.dtype) -> Accumulat
         limits = np.iinfo(f"i{dtype.itemsize}" if dtype.kind == "f" else dtype)
         ends = limits.dtype.type(limits.max), limits.dtype.type(limits.min)
         return Accumulator(
-            dtype, ends, 32, depth, _extremes, _same, _collapse_extremes, _outermost, (2, limits.dtype)
+            dtype, ends, 32, MAX_DEPTH, _extremes, _same, _collapse_extremes, _outermost, (2, limits.dtype)
         )
     take = _split_square if method == Method.SPLIT else _carried_square if squares else _carried
-    return Accumulator(dtype, (_ZERO,) * 3, 8, depth, take, _same, _collapse_carried, _merge)
+    return Accumulator(dtype, (_ZERO,) * 3, 8, MAX_DEPTH, take, _same, _collapse_carried, _merge)
 
 
 @inlined
@@ -103,12 +102,8 @@ def _collapse_whole(state: Any, depth: float) -> Any:
 @inlined
 def _watched(state: Any, values: Any) -> Any:
     """Taking 1 from the key of 0 wraps it around, so it is never the smallest."""
-    largest = integer_lanes.maximum(state[1], integer_lanes.size_key(values, 0))
-    return (
-        state[0] + widen(values),
-        largest,
-        integer_lanes.minimum(state[2], integer_lanes.size_key(values, 1)),
-    )
+    largest = maximum(state[1], integer_lanes.size_key(values, 0))
+    return state[0] + widen(values), largest, minimum(state[2], integer_lanes.size_key(values, 1))
 
 
 @inlined
@@ -151,7 +146,7 @@ def _extremes(state: Any, values: Any) -> Any:
 
 @inlined
 def _outermost(a: Any, b: Any) -> Any:
-    return integer_lanes.minimum(a[0], b[0]), integer_lanes.maximum(a[1], b[1])
+    return minimum(a[0], b[0]), maximum(a[1], b[1])
 
 
 @inlined

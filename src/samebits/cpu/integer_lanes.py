@@ -39,20 +39,6 @@ def sum_of(context: Any, values: Any) -> Any:
     return Lanes(types.Integer.from_bitwidth(bits), 1)(values), generate
 
 
-def _extreme(comparison: str) -> Any:
-    def define(context: Any, a: Any, b: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            compare = builder.icmp_signed if a.element.signed else builder.icmp_unsigned
-            return builder.select(compare(comparison, *arguments), *arguments)
-
-        return a(a, a), generate
-
-    return intrinsic(define)
-
-
-minimum, maximum = _extreme("<"), _extreme(">")
-
-
 @intrinsic
 def sortable(context: Any, values: Any) -> Any:
     """Integers as they are. A negative float's other bits flip, so -0 is below +0 and NaNs are outermost."""

@@ -24,10 +24,8 @@ def _merged(parts: np.ndarray, output: int) -> tuple[float, float, float]:
 
 @inlined
 def _merged_lanes(parts: np.ndarray, first: int) -> Any:
-    (address, (part_step, pitch, _)), like = (
-        (np.int64(parts.ctypes.data), parts.strides),
-        memory.zeros(0.0, WIDTH),
-    )
+    address, like = np.int64(parts.ctypes.data), memory.zeros(0.0, WIDTH)
+    part_step, pitch, _ = parts.strides
     total = lane_tuples.read((like, like, like), (address, pitch), first)
     for part in range(1, len(parts)):
         total = _merge(total, lane_tuples.read(total, (address + part * part_step, pitch), first))

@@ -51,6 +51,13 @@ def filled(like: Any, number: float) -> Any:
     )
 
 
+def _words_like(kind: Any) -> Any:
+    """The integer type that holds the bits of a float, or of lanes of them."""
+    if isinstance(kind, Lanes):
+        return ir.VectorType(ir.IntType(kind.element.bitwidth), kind.width)
+    return ir.IntType(kind.bitwidth)
+
+
 def _lowering(emit: Callable[..., Any], conditions: int = 0) -> Callable[..., Any]:
     """Lower through `emit`, with the arguments after the first `conditions` brought to one type."""
 
@@ -94,10 +101,18 @@ _define_operator(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a
 
 
 def _extreme(comparison: str) -> Any:
-    def emit(builder: Any, a: Any, b: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(comparison, a, b), a, b)  # one minps or maxps
+    def define(context: Any, a: Any, b: Any) -> Any:
+        common = _common_type(a, b)
+        element, compare = getattr(common, "element", common), ir.IRBuilder.fcmp_ordered  # one minps or maxps
+        if isinstance(element, types.Integer):
+            compare = ir.IRBuilder.icmp_signed if element.signed else ir.IRBuilder.icmp_unsigned
 
-    return intrinsic(lambda context, a, b: (_common_type(a, b)(a, b), _lowering(emit)))
+        def emit(builder: Any, x: Any, y: Any) -> Any:
+            return builder.select(compare(builder, comparison, x, y), x, y)
+
+        return common(a, b), _lowering(emit)
+
+    return intrinsic(define)
 
 
 minimum = _extreme("<")
@@ -172,10 +187,7 @@ def power_of_two(context: Any, exponent: Any) -> Any:
     """Adding 2^52 leaves the biased exponent in the lowest bits."""
 
     def emit(builder: Any, x: Any) -> Any:
-        word = (
-            ir.VectorType(ir.IntType(64), exponent.width) if isinstance(exponent, Lanes) else ir.IntType(64)
-        )
-        bits = builder.bitcast(builder.fadd(x, filled(x, 2.0**52 + 1023)), word)
+        bits = builder.bitcast(builder.fadd(x, filled(x, 2.0**52 + 1023)), _words_like(exponent))
         return builder.bitcast(builder.shl(bits, filled(bits, 52)), x.type)
 
     return exponent(exponent), _lowering(emit)
@@ -226,12 +238,9 @@ whole = truncate
 def _keeping_bits(mask_for: Callable[[int], int]) -> Any:
     def define(context: Any, value: Any) -> Any:
         width = getattr(value, "element", value).bitwidth
-        word = (
-            ir.VectorType(ir.IntType(width), value.width) if isinstance(value, Lanes) else ir.IntType(width)
-        )
 
         def emit(builder: Any, x: Any) -> Any:
-            bits = builder.bitcast(x, word)
+            bits = builder.bitcast(x, _words_like(value))
             return builder.bitcast(builder.and_(bits, filled(bits, mask_for(width))), x.type)
 
         return value(value), _lowering(emit)
