@@ -56,6 +56,14 @@ def check_sizes(name: str, shape: tuple[int, ...], rows_per_image: int) -> None:
         )
 
 
+def check_shape(operand: Operand, due: tuple[int, ...], scores: Operand) -> None:
+    if operand.data.shape != due:
+        raise ValueError(
+            f"{operand.name} must have shape {due} to go with {scores.name} of shape "
+            f"{tuple(scores.data.shape)}, got {tuple(operand.data.shape)}"
+        )
+
+
 def finite_numbers(name: str, values: Any, count: int | None = None) -> tuple[float, ...]:
     """A sequence of `count` numbers, or of one or more. -0 becomes +0, so that equal options are the same."""
     if not isinstance(values, (tuple, list)) and getattr(values, "ndim", None) != 1:

@@ -13,6 +13,7 @@ from samebits.ops.heads import (
     MAX_ROWS,
     Scoring,
     Selection,
+    check_shape,
     check_sizes,
     finite_numbers,
     next_number,
@@ -123,12 +124,8 @@ def multibox_detection(
     shape = tuple(scores.data.shape)
     if len(shape) != 3:
         raise ValueError(f"cls_prob must have shape (B, C, A), images by classes by anchors, got {shape}")
-    for operand, due in ((deltas, (shape[0], 4 * shape[2])), (anchors, (1, shape[2], 4))):
-        if operand.data.shape != due:
-            raise ValueError(
-                f"{operand.name} must have shape {due} to go with cls_prob of shape {shape}, "
-                f"got {tuple(operand.data.shape)}"
-            )
+    check_shape(deltas, (shape[0], 4 * shape[2]), scores)
+    check_shape(anchors, (1, shape[2], 4), scores)
     wide = not NARROW_FLOATS.issuperset((scores.dtype, deltas.dtype, anchors.dtype))
     plan = _checked_multibox(
         shape, scores.dtype, wide, clip, threshold, nms_threshold, force_suppress, nms_topk

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.formulas.iou import PIXEL_IOU
-from samebits.ops.heads import MAX_ANCHORS_PER_CELL, Selection, check_sizes, finite_numbers, rounded
+from samebits.ops.heads import (
+    MAX_ANCHORS_PER_CELL,
+    Selection,
+    check_shape,
+    check_sizes,
+    finite_numbers,
+    rounded,
+)
 from samebits.ops.operands import FLOATS, NARROW_FLOATS, Array, backend_for, deliver, receive
 from samebits.ops.options import KillTest, flag, integer, real_number, remembered, whole_number
 from samebits.subnormals import keeps_subnormals
@@ -88,12 +95,8 @@ def proposal(
             f"cls_prob must have {2 * len(reaches)} channels, two for each pair of a ratio and a scale, "
             f"got shape {shape}"
         )
-    for operand, due in ((deltas, (shape[0], 2 * shape[1], *shape[2:])), (images, (shape[0], 3))):
-        if operand.data.shape != due:
-            raise ValueError(
-                f"{operand.name} must have shape {due} to go with cls_prob of shape {shape}, "
-                f"got {tuple(operand.data.shape)}"
-            )
+    check_shape(deltas, (shape[0], 2 * shape[1], *shape[2:]), scores)
+    check_shape(images, (shape[0], 3), scores)
     regions, best = backend_for(operands).proposal(scores.data, deltas.data, images.data, reaches, plan)
     return (
         (deliver(regions, operands), deliver(best, operands)) if with_scores else deliver(regions, operands)
