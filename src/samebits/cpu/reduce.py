@@ -24,30 +24,30 @@ def reduce(src: np.ndarray, plan: Reducing) -> np.ndarray:
         src = widened(src, np.float32 if src.dtype.char == "e" else src.dtype.type)
     route = route_for(src.shape, src.strides, plan.dim, plan.method, plan.op == "sum2", src.dtype)
     matrices, _, channels = route.lines[:3]
-    address, values = src.ctypes.data, np.empty(matrices * channels, number)
+    values = np.empty(matrices * channels, number)
     if len(values) <= MOST_OUTPUTS_AT_ONCE and (len(values) if route.along else matrices) < 16:
-        _share_parts(address, route, values, plan)
+        _share_parts(src, route, values, plan)
     else:
-        _share_outputs(address, route, values, plan)
+        _share_outputs(src, route, values, plan)
     if route.swapped:
         return values.reshape(plan.shape[2], -1).T.copy().reshape(plan.shape)
     return values.reshape(plan.shape)
 
 
-def _share_parts(address: int, route: Route, values: np.ndarray, plan: Reducing) -> None:
+def _share_parts(src: np.ndarray, route: Route, values: np.ndarray, plan: Reducing) -> None:
     """Each thread takes a part of every line."""
     (matrices, length, channels, matrix_step, step, channel_step), parts = route.lines, []
 
     def sweep_between(start: int, stop: int) -> None:
         lines = matrices, stop - start, channels, matrix_step, step, channel_step
-        parts.append(totals_of(address + start * step, lines, route, 0, len(values)))
+        parts.append(totals_of(src.ctypes.data + start * step, lines, route, 0, len(values)))
 
-    grain = BYTES_PER_THREAD // (len(values) * route.accumulator.dtype.itemsize)
+    grain = BYTES_PER_THREAD // (len(values) * src.itemsize)
     threads.share(sweep_between, length, max(grain, 64, route.folds))
-    _finish(np.concatenate(parts) if len(parts) > 1 else parts[0], values, address, route, 0, plan)
+    _finish(np.concatenate(parts) if len(parts) > 1 else parts[0], values, src, route, 0, plan)
 
 
-def _share_outputs(address: int, route: Route, values: np.ndarray, plan: Reducing) -> None:
+def _share_outputs(src: np.ndarray, route: Route, values: np.ndarray, plan: Reducing) -> None:
     """Each thread takes whole groups of outputs, which split neither lanes nor a folded matrix."""
     group = route.lines[2] if route.folds > 1 else 1 if route.along else route.accumulator.lanes
     at_once = (MOST_OUTPUTS_AT_ONCE // group or 1) * group
@@ -55,47 +55,36 @@ def _share_outputs(address: int, route: Route, values: np.ndarray, plan: Reducin
     def reduce_between(start: int, stop: int) -> None:
         for first in range(start * group, stop * group, at_once):
             some = values[first : min(first + at_once, stop * group)]
-            _finish(
-                totals_of(address, route.lines, route, first, len(some)), some, address, route, first, plan
-            )
+            parts = totals_of(src.ctypes.data, route.lines, route, first, len(some))
+            _finish(parts, some, src, route, first, plan)
 
-    cost = group * (route.lines[1] * route.accumulator.dtype.itemsize + BYTES_PER_OUTPUT)
+    cost = group * (route.lines[1] * src.itemsize + BYTES_PER_OUTPUT)
     threads.share(reduce_between, -(-len(values) // group), 1 + BYTES_PER_THREAD // cost)
 
 
 def _finish(
-    parts: np.ndarray, values: np.ndarray, address: int, route: Route, first: int, plan: Reducing
+    parts: np.ndarray, values: np.ndarray, src: np.ndarray, route: Route, first: int, plan: Reducing
 ) -> None:
     """Fill `values`, which are the outputs from `first` on."""
-    dtype = route.accumulator.dtype
     if plan.method is Method.EXTREME:
-        rounding.choose_extremes(parts, values, dtype, plan.op == "max", plan.limits)
+        rounding.choose_extremes(parts, values, src.dtype, plan.op == "max", plan.limits)
     elif plan.limits:
         rounding.round_to_integers(parts, values, plan.divisor, *plan.limits)
     elif plan.precision:
-        doubtful = rounding.round_to_floats(parts, values, plan.divisor, *plan.precision, dtype.itemsize == 8)
+        doubtful = rounding.round_to_floats(parts, values, plan.divisor, *plan.precision, src.itemsize == 8)
         if len(doubtful):
             with np.errstate(all="ignore"):
-                values[doubtful] = _settle(first + doubtful, address, route, plan)
+                values[doubtful] = _settle(first + doubtful, src, route, plan)
 
 
-def _settle(outputs: np.ndarray, address: int, route: Route, plan: Reducing) -> np.ndarray:
+def _settle(outputs: np.ndarray, src: np.ndarray, route: Route, plan: Reducing) -> np.ndarray:
     _, length, channels, matrix_step, step, channel_step = route.lines
-    starts, sums = (
-        address + outputs // channels * matrix_step + outputs % channels * channel_step,
-        np.empty(len(outputs)),
-    )
-    options = (
-        length,
-        step,
-        route.accumulator.dtype.type(0),
-        plan.op == "sum2",
-        plan.divisor,
-        plan.dtype != "float64",
-    )
+    offsets = outputs // channels * matrix_step + outputs % channels * channel_step
+    options = length, step, src.dtype.type(0), plan.op == "sum2", plan.divisor, plan.dtype != "float64"
+    sums = np.empty(len(outputs))
 
     def settle_between(start: int, stop: int) -> None:
-        sums[start:stop] = sum_exactly(starts[start:stop], *options)
+        sums[start:stop] = sum_exactly(src.ctypes.data + offsets[start:stop], *options)
 
     threads.share(settle_between, len(outputs), 1 + EXACT_VALUES_PER_THREAD // length)
     return sums
