@@ -46,22 +46,11 @@ def multibox_detection(
     variances: Any = (0.1, 0.1, 0.2, 0.2),
     nms_topk: int = -1,
 ) -> np.ndarray:
-    number, (images, classes, anchors) = computing_type(cls_prob, loc_pred, anchor), cls_prob.shape
-    least_score, least_iou = np.array([threshold, nms_threshold], "f4")
+    number, (images, _, anchors) = computing_type(cls_prob, loc_pred, anchor), cls_prob.shape
+    least_iou = np.float32(nms_threshold)
     result = np.full((images, anchors, 6), -1, number)
     for image in range(images):
-        scores, ids = np.full((2, anchors), -1, number)
-        for label in range(1, classes):
-            better = cls_prob[image, label] > scores
-            scores[better], ids[better] = cls_prob[image, label, better], label - 1
-        deltas = loc_pred[image].reshape(-1, 4).astype(number)
-        boxes = decode_boxes(
-            deltas, anchor[0].astype(number), variances=np.array(variances, "f4"), max_exponent=None
-        )
-        if clip:
-            boxes = np.where(boxes < 1, boxes, 1)
-            boxes = np.where(boxes > 0, boxes, 0)
-        rows = np.column_stack([ids, scores, boxes])[(ids >= 0) & (scores >= least_score)]
+        rows = candidates(cls_prob[image], loc_pred[image], anchor[0], clip, threshold, variances)
         if 0 < least_iou <= 1:
             rows = rows[ranked_rows(rows[:, 1])[: nms_topk if nms_topk > 0 else None]]
             for place, row in enumerate(rows):
@@ -71,3 +60,27 @@ def multibox_detection(
                     later[overlaps & (force_suppress | (later[:, 0] == row[0])), 0] = -1
         result[image, : len(rows)] = rows
     return result
+
+
+def candidates(
+    cls_prob: np.ndarray,
+    loc_pred: np.ndarray,
+    anchor: np.ndarray,
+    clip: bool,
+    threshold: float,
+    variances: Any,
+) -> np.ndarray:
+    """One image's valid anchors, as rows of id, score and corners."""
+    number = computing_type(cls_prob, loc_pred, anchor)
+    scores, ids = np.full((2, len(anchor)), -1, number)
+    for label in range(1, len(cls_prob)):
+        better = cls_prob[label] > scores
+        scores[better], ids[better] = cls_prob[label, better], label - 1
+    deltas = loc_pred.reshape(-1, 4).astype(number)
+    boxes = decode_boxes(
+        deltas, anchor.astype(number), variances=np.array(variances, "f4"), max_exponent=None
+    )
+    if clip:
+        boxes = np.where(boxes < 1, boxes, 1)
+        boxes = np.where(boxes > 0, boxes, 0)
+    return np.column_stack([ids, scores, boxes])[(ids >= 0) & (scores >= np.float32(threshold))]

@@ -25,28 +25,46 @@ def proposal(
     output_score: bool = False,
     iou_loss: bool = False,
 ) -> Any:
-    number = computing_type(cls_prob, bbox_pred)
-    bases = _base_anchors(scales, ratios, feature_stride, number)
-    row, column, base = np.indices((*cls_prob.shape[2:], len(bases))).reshape(3, -1)
-    cells = np.column_stack([column, row])
-    anchors = bases[base] + (np.tile(cells, 2) * feature_stride).astype(number)
-    result = np.empty((len(cls_prob), rpn_post_nms_top_n, 6), number)
-    for image, (height, width, scale) in enumerate(im_info.astype(number)):
-        scores = cls_prob[image, len(bases) + base, row, column].astype(number)
-        deltas = bbox_pred[image].transpose(1, 2, 0).reshape(-1, 4).astype(number)
-        boxes = anchors + deltas if iou_loss else _decoded(anchors, deltas)
-        boxes = clipped(boxes, np.array([width, height, width, height]) - 1)
-        scores[~(cells < np.trunc(np.array([width, height]) / feature_stride)).all(1)] = -1
-        least = np.float32(rpn_min_size) * scale
-        small = (boxes[:, 2:] - boxes[:, :2] + 1 < least).any(1)
-        boxes[small] += np.array([-least, -least, least, least]) / 2
-        scores[small] = -1
+    result = np.empty((len(cls_prob), rpn_post_nms_top_n, 6), computing_type(cls_prob, bbox_pred))
+    for image, info in enumerate(im_info):
+        boxes, scores = candidates(
+            cls_prob[image], bbox_pred[image], info, rpn_min_size, scales, ratios, feature_stride, iou_loss
+        )
         ranked = ranked_rows(scores)[: rpn_pre_nms_top_n if rpn_pre_nms_top_n > 0 else None]
         kept = _greedy(boxes, np.array(ranked), np.float32(threshold), rpn_post_nms_top_n)
         for slot in range(rpn_post_nms_top_n):
             result[image, slot] = image, *boxes[kept[slot % len(kept)]], scores[kept[slot % len(kept)]]
     rows = one_nan(result).reshape(-1, 6)
     return (rows[:, :5], rows[:, 5:]) if output_score else rows[:, :5]
+
+
+def candidates(
+    cls_prob: np.ndarray,
+    bbox_pred: np.ndarray,
+    im_info: np.ndarray,
+    min_size: int,
+    scales: Any,
+    ratios: Any,
+    stride: int,
+    iou_loss: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """One image's boxes and scores, before ranking."""
+    number = computing_type(cls_prob, bbox_pred)
+    bases = _base_anchors(scales, ratios, stride, number)
+    row, column, base = np.indices((*cls_prob.shape[1:], len(bases))).reshape(3, -1)
+    cells = np.column_stack([column, row])
+    anchors = bases[base] + (np.tile(cells, 2) * stride).astype(number)
+    height, width, scale = im_info.astype(number)
+    scores = cls_prob[len(bases) + base, row, column].astype(number)
+    deltas = bbox_pred.transpose(1, 2, 0).reshape(-1, 4).astype(number)
+    boxes = anchors + deltas if iou_loss else _decoded(anchors, deltas)
+    boxes = clipped(boxes, np.array([width, height, width, height]) - 1)
+    scores[~(cells < np.trunc(np.array([width, height]) / stride)).all(1)] = -1
+    least = np.float32(min_size) * scale
+    small = (boxes[:, 2:] - boxes[:, :2] + 1 < least).any(1)
+    boxes[small] += np.array([-least, -least, least, least]) / 2
+    scores[small] = -1
+    return boxes, scores
 
 
 def _base_anchors(scales: Any, ratios: Any, stride: int, number: type[np.floating]) -> np.ndarray:
