@@ -18,8 +18,10 @@ SCORES = np.float32([0.8, 0.9, 0.7])
 
 def test_public_names():
     assert samebits.__all__ == [
+        "Report",
         "batched_nms",
         "box_iou",
+        "check_consistency",
         "decode_boxes",
         "detect",
         "multibox_detection",
@@ -32,6 +34,14 @@ def test_public_names():
         "roi_align_backward",
     ]
     assert samebits.torch.__all__ == ["MultiScaleRoIAlign", "RoIAlign"]
+    assert samebits.testing.__all__ == [
+        "assert_consistent",
+        "border_regions",
+        "overflowing_boxes",
+        "strided_view",
+        "threshold_pairs",
+        "tied_scores",
+    ]
 
 
 def test_importing_loads_no_compiler_and_numpy_input_loads_no_torch():
@@ -40,6 +50,7 @@ import sys, samebits
 print([name for name in ("torch", "triton", "numba") if name in sys.modules])
 samebits.nms([[0, 0, 1, 1]], [1], 0.5)
 samebits.roi_align([[[[1.0]]]], [[[0, 0, 1, 1]]], 1)
+samebits.testing.assert_consistent(samebits.nms, samebits.testing.tied_scores(), op="nms")
 print([name for name in ("torch", "triton") if name in sys.modules])
 print(samebits.torch.RoIAlign.__name__, hasattr(samebits, "jax"))
 """

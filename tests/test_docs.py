@@ -13,13 +13,15 @@ from tests.devices import run_python
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
     **{name: getattr(samebits, name).__doc__ for name in samebits.__all__},
+    **{name: getattr(samebits.testing, name).__doc__ for name in samebits.testing.__all__},
     **{page: (ROOT / page).read_text("utf-8") for page in ("README.md", "docs/api.md")},
 }
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples(name):
-    examples = doctest.DocTestParser().get_doctest(EXAMPLES[name], dict(vars(samebits)), name, None, 0)
+    names = vars(samebits) | vars(samebits.testing)
+    examples = doctest.DocTestParser().get_doctest(EXAMPLES[name], names, name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(examples)
     assert attempted > 0
     assert failed == 0

@@ -1,1 +1,1 @@
-"""Inputs that expose differences between implementations, and the fingerprints of our results on them."""
+"""The consistency checker, the inputs that expose differences, and the fingerprints of our own results."""

@@ -37,6 +37,10 @@ class Generator:
         tied = (self.integers(9, count) - 4) / 4
         return np.where(self.integers(2, count), tied, self.uniform(-1, 1, count)).astype(dtype)
 
+    def distinct_scores(self, count: int, dtype: DTypeLike = "f4") -> np.ndarray:
+        """Above 0 and at most 1, in any order. Each is a whole number over a power of two."""
+        return ((self.bits(count).argsort() + 1) / 2 ** max(count - 1, 0).bit_length()).astype(dtype)
+
     def detections(self, count: int, dtype: DTypeLike = "f4", *, per_object: int = 6) -> np.ndarray:
         """Corners of boxes that cluster around objects of many sizes, equally dense at any count."""
         objects = count // per_object + 1

@@ -84,7 +84,7 @@ def reduce(src: Array, dim: int, op: str | int = "sum", dtype: Any = None, *, ou
     operands = (source,) if target is None else (source, target)
     wanted = dtype if dtype is None or type(dtype) in (int, str) else _name_or_depth(dtype)
     if type(dim) is not int or type(op) not in (str, int):
-        dim, op = integer("dim", dim), _operation(op)
+        dim, op = integer("dim", dim), operation_name(op)
     plan = _checked(source.data.shape, source.dtype, dim, op, wanted, target and target.dtype)
     if target is not None and target.data.shape != plan.shape:
         raise ValueError(f"out must have shape {plan.shape}, got {tuple(target.data.shape)}")
@@ -134,7 +134,7 @@ def _checked(
     dtype: str | int | None,
     out_dtype: str | None,
 ) -> Reducing:
-    shape, op = tuple(shape), _operation(op)
+    shape, op = tuple(shape), operation_name(op)
     if len(shape) not in (2, 3):
         raise ValueError(f"src must have shape (H, W) or (H, W, C), got {shape}")
     if dim not in (0, 1):
@@ -158,7 +158,7 @@ def _checked(
     return Reducing(dim, op, method, divisor, result_shape, result, _PRECISIONS.get(result), limits)
 
 
-def _operation(op: Any) -> str:
+def operation_name(op: Any) -> str:
     if isinstance(op, str) and op in _OPERATIONS:
         return op
     if isinstance(op, (int, np.integer)) and not isinstance(op, bool) and 0 <= op < len(_OPERATIONS):

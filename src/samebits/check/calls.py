@@ -1,0 +1,111 @@
+"""The arguments of one call, and the changes to them that experiments need."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from samebits.check import floats
+from samebits.check.arrays import Held, hold, is_array, leaves, mapped
+from samebits.check.inputs import Generator
+from samebits.check.operators import Operator
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    arguments: dict[str, Any]  # by name, with `Held` in place of each array
+    positional: int  # how many of them, from the first
+    operator: Operator | None
+    nudge: tuple[int, str | None] | None = None  # the arguments of `nudged`, for the upstream gradient
+
+    @staticmethod
+    def of(inputs: Sequence[Any], options: Mapping[str, Any], operator: Operator | None) -> "Call":
+        names = [f"inputs[{place}]" for place in range(len(inputs))]
+        if operator is not None:
+            try:
+                operator.signature.bind(*inputs, **options)
+            except TypeError as error:
+                raise TypeError(
+                    f"with op={operator.name!r}, inputs and options must be arguments of "
+                    f"samebits.{operator.name}: {error}"
+                ) from None
+            names = list(operator.signature.parameters)[: len(inputs)]
+        arguments = {}
+        for name, value in (dict(zip(names, inputs, strict=True)) | dict(options)).items():
+            if (
+                operator
+                and operator.takes_array(name)
+                and not any(map(is_array, leaves(name, value).values()))
+            ):
+                value = np.asarray(value)
+            arguments[name] = mapped(_held_if_array, name, value)
+        return Call(arguments, len(inputs), operator)
+
+    @property
+    def arrays(self) -> dict[str, Held]:
+        found = (leaves(name, value) for name, value in self.arguments.items())
+        return {name: leaf for each in found for name, leaf in each.items() if isinstance(leaf, Held)}
+
+    @property
+    def float_types(self) -> set[str]:
+        return {held.dtype for held in self.arrays.values() if held.is_float}
+
+    def plain(self) -> dict[str, Any]:
+        """The arguments as NumPy arrays, with the operator's defaults filled in."""
+        parameters = self.operator.signature.parameters if self.operator else {}
+        defaults = {name: parameter.default for name, parameter in parameters.items()}
+        return defaults | self.changed(lambda _, held: held.values).arguments
+
+    def split(self) -> tuple[list[Any], dict[str, Any]]:
+        items = list(self.arguments.items())
+        return [value for _, value in items[: self.positional]], dict(items[self.positional :])
+
+    def changed(self, change: Callable[[str, Held], Any]) -> "Call":
+        def visit(name: str, leaf: Any) -> Any:
+            return change(name, leaf) if isinstance(leaf, Held) else leaf
+
+        return replace(
+            self, arguments={name: mapped(visit, name, each) for name, each in self.arguments.items()}
+        )
+
+    def given(self, arguments: Mapping[str, Any]) -> "Call":
+        return replace(self, arguments={**self.arguments, **arguments})
+
+    def cast(self, dtype: str) -> "Call":
+        return self.changed(lambda _, held: held.holding(held.values, dtype) if held.is_float else held)
+
+    def scaled(self, factor: float) -> "Call":
+        return self.changed(
+            lambda _, held: held.moved_to(held.values * np.float64(factor)) if held.is_float else held
+        )
+
+    def nudged(self, seed: int, dtype: str | None) -> "Call":
+        """Every float moved by a rounding error's worth: of `dtype`, or else of its own type."""
+        return replace(self.changed(lambda name, held: _nudged(name, held, seed, dtype)), nudge=(seed, dtype))
+
+    def upstream(self, name: str, shape: tuple[int, ...], dtype: str) -> Held:
+        """The gradient that flows into an output. Every side gets the same values, whatever its type."""
+        narrowest = min(self.float_types | {dtype}, key=floats.precision)
+        values = np.asarray(Generator(zlib.crc32(name.encode())).uniform(-1, 1, *shape))
+        held = Held(floats.rounded(values, narrowest), narrowest)
+        return held.holding((held if self.nudge is None else _nudged(name, held, *self.nudge)).values, dtype)
+
+
+def nudge_ulps(dtype: str) -> int:
+    """A wide type is moved by several units, so that the move survives the roundings that follow."""
+    return 1 if floats.is_16_bit(dtype) else 4
+
+
+def _nudged(name: str, held: Held, seed: int, dtype: str | None) -> Held:
+    if not held.is_float:
+        return held
+    dtype = dtype or held.dtype
+    draw, shape = Generator(zlib.crc32(name.encode(), seed)), held.values.shape
+    steps = (1 + draw.integers(nudge_ulps(dtype), *shape)) * (2 * draw.integers(2, *shape) - 1)
+    return held.moved_to(held.values + steps * (held.values != 0) * floats.spacing(held.values, dtype))
+
+
+def _held_if_array(name: str, value: Any) -> Any:
+    return hold(name, value) if is_array(value) and value.ndim else value

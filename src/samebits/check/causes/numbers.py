@@ -1,0 +1,216 @@
+"""Tells rounding, overflow and wrong results apart in arrays of numbers.
+
+No fixed number of units in the last place can do that: after cancellation, a right result is off by
+millions of them. So the baseline is run again on inputs that are moved by a rounding error. A difference is
+rounding if it is small, and if such moves shift that very value about as far.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from samebits.check import floats
+from samebits.check.arrays import Held
+from samebits.check.calls import Call, nudge_ulps
+from samebits.check.sides import Outputs
+from samebits.check.trial import Finding, Trial, alike, counted
+from samebits.ops.reduce import operation_name
+
+_NUDGES = 8  # at most. A value's shift is random, so one run may understate it
+_SCALED_TO = 16, 1 / 8  # largest inputs at which a product, and then also a long sum, stays within 16 bits
+
+Masks = dict[str, np.ndarray]
+
+
+def explain_numbers(trial: Trial) -> list[Finding]:
+    differing = {name: mask for name in trial.expected if (mask := trial.differing(name)).any()}
+    left = beyond_rounding(trial, differing)
+    findings = [_rounding(trial, name, mask) for name, mask in differing.items() if name not in left]
+    overflowed = _overflowed(trial, left) if left else {}
+    findings += [_overflow(trial, name, mask) for name, mask in overflowed.items()]
+    if overflowed:
+        rest = {name: mask & ~overflowed.get(name, np.False_) for name, mask in left.items()}
+        left = beyond_rounding(trial, rest, "float16")
+    return findings + [_wrong(trial, name, mask) for name, mask in left.items()]
+
+
+def only_rounding(trial: Trial, dtype: str | None = None) -> bool:
+    return not beyond_rounding(trial, {name: trial.differing(name) for name in trial.expected}, dtype)
+
+
+def beyond_rounding(trial: Trial, masks: Masks, dtype: str | None = None) -> Masks:
+    """Those of the marked values that rounding does not explain: in `dtype`, or else in the call's types."""
+    gauges = {name: _Gauge(trial, name, mask, dtype) for name, mask in masks.items()}
+    for seed in range(_NUDGES):
+        if not any(gauge.in_doubt() for gauge in gauges.values()):
+            break
+        moved = trial.baseline.run(trial.call.nudged(seed, dtype))
+        if not isinstance(moved, Exception) and alike(trial.expected, moved):
+            for name, gauge in gauges.items():
+                gauge.allow_for(moved[name].values)
+    return {name: gauge.left for name, gauge in gauges.items() if gauge.left.any()}
+
+
+class _Gauge:
+    """Keeps track of the values of one output whose difference is not yet known to be rounding."""
+
+    def __init__(self, trial: Trial, name: str, mask: np.ndarray, dtype: str | None) -> None:
+        expected, found = trial.pair(name)
+        self._values, other = expected.values.astype(np.float64), found.values.astype(np.float64)
+        self._gap = np.abs(other - self._values)
+        self._small = -1.0  # no gap is
+        self.left = mask
+        operation = _reduction(trial.call)
+        if not expected.is_float:
+            if operation == "avg":
+                self.left = mask & ~(_halfway_means(trial.call, mask.shape) & (self._gap == 1))
+            return
+        self.left = mask & (self._gap != 0) & ~(np.isnan(self._values) & np.isnan(other))
+        if operation in ("min", "max"):
+            return
+        dtype = dtype or min(trial.call.float_types | {expected.dtype}, key=floats.precision)
+        data = max((held.values for held in trial.call.arrays.values()), key=np.size, default=np.empty(0))
+        scale = max(floats.largest_finite(self._values), _typical(data))
+        self._small = math.sqrt(floats.roundoff(dtype)) * scale  # half of the bits are still right
+        self._unit = nudge_ulps(dtype) * floats.spacing(self._values, dtype)
+        self._factor = nudge_ulps(dtype) + math.sqrt(data.size / max(mask.size, 1))  # errors of a long sum
+        self.allow_for(self._values)
+
+    def in_doubt(self) -> bool:
+        return bool((self.left & (self._gap <= self._small)).any())
+
+    def allow_for(self, moved: np.ndarray) -> None:
+        if self.in_doubt():
+            shift = np.abs(moved - self._values)
+            shift = np.where(shift <= self._small, shift, 0)  # more is a decision that flipped
+            allowed = np.minimum(self._factor * (self._unit + shift), self._small)
+            self.left = self.left & ~(self._gap <= allowed)
+
+
+def _typical(values: np.ndarray) -> float:
+    finite = values[np.isfinite(values)]
+    return float(np.median(np.abs(finite.astype(np.float64)))) if finite.size else 0.0
+
+
+def _reduction(call: Call) -> str | None:
+    if call.operator is None or call.operator.name != "reduce":
+        return None
+    return operation_name(call.plain()["op"])
+
+
+def _halfway_means(call: Call, shape: tuple[int, ...]) -> np.ndarray:
+    """Where one rounding of a mean, in float32, can pick the other whole number."""
+    arguments = call.plain()
+    means = arguments["src"].mean(arguments["dim"], np.float64)
+    if means.size != math.prod(shape):
+        return np.zeros(shape, bool)
+    return (np.abs(means % 1 - 0.5) <= 2 * floats.spacing(means, "float32")).reshape(shape)
+
+
+def _collapsed(trial: Trial, name: str) -> np.ndarray:
+    """Where just one side has what an overflow leaves: an infinity, a NaN, or the 0 of a division."""
+    one, other = (held.values for held in trial.pair(name))
+    return np.asarray((np.isfinite(one) != np.isfinite(other)) | ((one == 0) != (other == 0)))
+
+
+def _overflowed(trial: Trial, left: Masks) -> Masks:
+    wrapped = {name: mask for name, mask in left.items() if _wrapped(trial, name, mask)}
+    suspects = {name: mask & _collapsed(trial, name) for name, mask in left.items()}
+    suspects = {name: mask for name, mask in suspects.items() if mask.any() and trial.found[name].is_float}
+    if not suspects:
+        return wrapped
+
+    def cured(rerun: Trial | None) -> bool:
+        return rerun is not None and not any(
+            (mask & _collapsed(rerun, name)).any() for name, mask in suspects.items()
+        )
+
+    inputs = [held.values for held in trial.call.arrays.values()]
+    largest, most = max(map(floats.largest_finite, inputs), default=0), max(map(np.size, inputs), default=0)
+    infinite = not all(
+        np.isfinite(held.values[mask]).all() for name, mask in suspects.items() for held in trial.pair(name)
+    )
+    if not infinite and largest * max(8 * largest, most) < floats.FLOAT16_MAX:  # no area or sum gets there
+        return wrapped
+    factors = [2.0 ** -math.ceil(math.log2(largest / size)) for size in _SCALED_TO if largest > size]
+    smaller = next(filter(cured, (trial.rerun(trial.call.scaled(factor)) for factor in factors)), None)
+    if smaller is None:
+        return wrapped
+    if "float16" in trial.call.float_types:
+        in_16_bits = infinite or cured(trial.rerun(trial.call.cast("float32")))
+    else:
+        in_16_bits = _fit_float16(smaller.expected) or _fit_float16(smaller.found)
+        in_16_bits = in_16_bits or (not only_rounding(smaller) and only_rounding(smaller, "float16"))
+    return wrapped | suspects if in_16_bits else wrapped
+
+
+def _fit_float16(outputs: Outputs) -> bool:
+    arrays = [held.values for held in outputs.values() if held.is_float]
+    return all(np.array_equal(values.astype(np.float16), values, equal_nan=True) for values in arrays)
+
+
+def _wrapped(trial: Trial, name: str, mask: np.ndarray) -> bool:
+    """Whether one side has the other's whole numbers, modulo 2^16."""
+    one, other = (held.values[mask].astype(np.float64) for held in trial.pair(name))
+    whole = (one % 1 == 0).all() and ((one - other) % 2**16 == 0).all()
+    return bool(whole and any(((each >= -(2**15)) & (each < 2**16)).all() for each in (one, other)))
+
+
+def histogram(expected: Held, found: Held, mask: np.ndarray) -> dict[str, int]:
+    """How many of the marked values are 0, 1, 2 to 3, 4 to 7... units in the last place apart."""
+    one, other = expected.values[mask], found.values[mask]
+    if expected.is_float:
+        apart = floats.ulps_between(one, other, expected.dtype) * ~np.isnan(one)
+    else:
+        apart = np.abs(one.astype(np.float64) - other)
+    counts = np.bincount(np.frexp(apart.astype(np.float64))[1]).tolist()
+    return {
+        str(bits) if bits < 2 else f"{2 ** (bits - 1)}-{2**bits - 1}": count
+        for bits, count in enumerate(counts)
+        if count
+    }
+
+
+def _rounding(trial: Trial, name: str, mask: np.ndarray) -> Finding:
+    worst, evidence = _worst(trial, name, mask)
+    evidence["ulps"] = histogram(*trial.pair(name), mask)
+    if list(evidence["ulps"]) == ["0"]:
+        return Finding(
+            "rounding", f"{_share(name, mask)}, only in a zero's sign or a NaN's bits. {worst}", evidence
+        )
+    return Finding("rounding", f"{_share(name, mask)}, by no more than rounding explains. {worst}", evidence)
+
+
+def _overflow(trial: Trial, name: str, mask: np.ndarray) -> Finding:
+    worst, evidence = _worst(trial, name, mask)
+    proof = "The difference goes away when the inputs are scaled down"
+    if _wrapped(trial, name, mask):
+        proof = "They are equal modulo 65,536"
+    return Finding(
+        "overflow", f"{_share(name, mask)} because a 16-bit value overflowed. {worst} {proof}.", evidence
+    )
+
+
+def _wrong(trial: Trial, name: str, mask: np.ndarray) -> Finding:
+    worst, evidence = _worst(trial, name, mask)
+    return Finding("wrong-result", f"{_share(name, mask)} by more than rounding explains. {worst}", evidence)
+
+
+def _share(name: str, mask: np.ndarray) -> str:
+    count = int(mask.sum())
+    return f"{count:,} of {counted(mask.size, 'value')} in {name} {'differs' if count == 1 else 'differ'}"
+
+
+def _worst(trial: Trial, name: str, mask: np.ndarray) -> tuple[str, dict[str, Any]]:
+    one, other = trial.expected[name].values, trial.found[name].values
+    gaps = np.nan_to_num(np.abs(one.astype(np.float64) - other), nan=math.inf)
+    place = tuple(map(int, np.unravel_index(np.where(mask, gaps, -1).argmax(), mask.shape)))
+    evidence = {
+        "output": name,
+        "differing": int(mask.sum()),
+        "values": mask.size,
+        "worst": {"index": list(place), "baseline": one[place].item(), "other": other[place].item()},
+    }
+    where = f" is at {list(place)}" if place else ""
+    return f"The largest gap{where}: {other[place]!s} against {one[place]!s}.", evidence

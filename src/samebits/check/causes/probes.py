@@ -1,0 +1,102 @@
+"""Experiments on a side that runs NMS. Each changes the input so that one excuse no longer applies."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from samebits.check import floats
+from samebits.check.arrays import Held
+from samebits.check.calls import Call
+from samebits.check.causes.readings import Answer, Image, UnreadableError, images_of
+from samebits.check.causes.selection import MAX_DRIFT, Fault, Leeway, Reach
+from samebits.check.sides import Outputs, Side
+
+
+class Verdict(NamedTuple):
+    answers: list[Answer]
+    fault: Fault | None = None
+    image: int = 0  # where the fault is
+
+
+def judged(images: list[Image], outputs: Outputs, leeway: Leeway) -> Verdict:
+    answers = []
+    for number, image in enumerate(images):
+        try:
+            answers.append(image.read(outputs))
+        except UnreadableError as error:
+            return Verdict([], Fault(str(error)), number)
+        if fault := image.selection.fault(answers[-1].kept, leeway):
+            return Verdict([], fault, number)
+    return Verdict(answers)
+
+
+def tried(side: Side, call: Call, leeway: Leeway) -> Verdict | None:
+    """None if the side refuses the changed input."""
+    outputs = side.run(call)
+    return None if isinstance(outputs, Exception) else judged(images_of(call), outputs, leeway)
+
+
+def untied(call: Call) -> Call:
+    """The same ranking over the same range, with no ties as far as the type has room."""
+    name = call.operator.scores if call.operator else ""
+    held = call.arrays[name]
+    finite = held.values[np.isfinite(held.values)].astype(np.float64)
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+    high = max(high, low + max(abs(low), 0.5))
+    # Ties go by anchor, and MXNet's heads have the anchors last.
+    values = np.moveaxis(held.values, 1, -1) if name == "cls_prob" else held.values
+    from_worst = values.ravel()[::-1].argsort(kind="stable").argsort()[::-1].reshape(values.shape)
+    spread = low + (high - low) * ((from_worst + 1) / max(values.size, 1))
+    spread = np.moveaxis(spread, -1, 1) if name == "cls_prob" else spread
+    return call.given({name: held.holding(spread if held.is_float else from_worst)})
+
+
+def off_the_threshold(call: Call, threshold: float) -> list[Call]:
+    """Pairs that were near the threshold are clearly above it in one, and clearly below it in the other."""
+    name = call.operator.threshold if call.operator else ""
+    moved = (threshold + sign * 2 * MAX_DRIFT for sign in (-1, 1))
+    return [call.given({name: each}) for each in moved if 0 < each < 1]
+
+
+def is_inclusive(side: Side, call: Call) -> bool | None:
+    """Whether the side suppresses at an IoU of exactly 1/2, but not just below. None if unknown."""
+    arrays = call.arrays
+    if call.operator is None or call.operator.name not in ("nms", "batched_nms"):
+        return None
+    unfiltered = {"score_threshold": 0, "max_output": 2, "metric": "iou"}
+    changes = {name: value for name, value in unfiltered.items() if call.arguments.get(name) is not None}
+    counts = []
+    for width in (31, 32):  # every step is exact, even in bfloat16
+        values = {"boxes": [[0, 0, 64, 1], [0, 0, width, 1]], "scores": [2, 1], "idxs": [0, 0]}
+        pair = {
+            name: Held(floats.rounded(np.array(values[name]), held.dtype), held.dtype)
+            for name, held in arrays.items()
+        }
+        outputs = side.run(call.given({**pair, **changes, "iou_threshold": 0.5}))
+        if isinstance(outputs, Exception):
+            return None
+        counts.append(sum(held.values.size for held in outputs.values()))
+    return counts == [2, 1]
+
+
+def cure_for_overflow(side: Side, call: Call, leeway: Leeway) -> str | None:
+    """A change that leaves every IoU as it is, after which the side's answer is valid."""
+    cures = {}
+    if "float16" in call.float_types:
+        cures["are widened to float32"] = call.cast("float32"), Reach.ROUNDING
+    boxes = call.arrays.get("boxes")
+    if boxes is not None and boxes.dtype in ("int16", "uint16"):
+        cures["are widened to int64"] = (
+            call.given({"boxes": boxes.holding(boxes.values, "int64")}),
+            Reach.ROUNDING,
+        )
+    if boxes is not None and boxes.is_float and (largest := floats.largest_finite(boxes.values)) > 64:
+        divisor = 2 ** math.ceil(math.log2(largest / 64))
+        smaller = boxes.holding(boxes.values / np.float64(divisor))
+        cures[f"are divided by {divisor}"] = call.given({"boxes": smaller}), Reach.FLOAT16
+    for cure, (changed, reach) in cures.items():
+        verdict = tried(side, changed, leeway._replace(reach=reach))
+        if verdict is not None and verdict.fault is None:
+            return cure
+    return None

@@ -1,0 +1,226 @@
+"""Why two sides keep different boxes.
+
+Ties and rounding are named only if both answers are valid as a whole, and stay so on inputs from which those
+excuses are removed. Each box kept on one side only is then traced to a tie, a pair, or an earlier difference.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.check import floats
+from samebits.check.causes import probes
+from samebits.check.causes.probes import Verdict
+from samebits.check.causes.readings import Answer, Image
+from samebits.check.causes.selection import MAX_DRIFT, Leeway, Reach, Selection
+from samebits.check.overlaps import exact_iou, pair_iou
+from samebits.check.sides import Outputs, Side
+from samebits.check.trial import Finding, Trial, counted
+
+
+class _Root(NamedTuple):
+    """A difference that follows from no other."""
+
+    cause: str
+    image: int
+    rows: tuple[int, int]
+    dropper: int  # the side that drops or delays the second row: 0 for the baseline
+    reordered: bool = False  # both keep both
+
+
+@dataclass
+class _Tracing:
+    roots: list[_Root] = field(default_factory=list)
+    followers: defaultdict[str, int] = field(
+        default_factory=lambda: defaultdict(int)
+    )  # by their root's cause
+
+
+def explain_suppression(trial: Trial, images: list[Image]) -> list[Finding] | None:
+    """None if the sides choose the same boxes, so that any difference is in the numbers."""
+    sides, results = (trial.baseline, trial.other), (trial.expected, trial.found)
+    inclusive = [probes.is_inclusive(side, trial.call) for side in sides]
+    leeways = [Leeway(inclusive=bool(each)) for each in inclusive]
+    verdicts = [probes.judged(images, *each) for each in zip(results, leeways, strict=True)]
+    faults = [
+        _fault(trial, images, *each)
+        for each in zip(sides, results, leeways, verdicts, strict=True)
+        if each[3].fault
+    ]
+    if faults:
+        return faults
+    if _same(*verdicts):
+        return None
+
+    untied = [
+        probes.tried(side, probes.untied(trial.call), leeway)
+        for side, leeway in zip(sides, leeways, strict=True)
+    ]
+    ties_alone = untied[0] is not None and untied[1] is not None and _same(untied[0], untied[1])
+    tracing = _Tracing()
+    for number, image in enumerate(images):
+        answers = verdicts[0].answers[number], verdicts[1].answers[number]
+        _trace(tracing, number, image.selection, answers, inclusive, ties_alone)
+    causes = list(dict.fromkeys(root.cause for root in tracing.roots))
+
+    retrials = []
+    if "tie-order" in causes:
+        retrials += [
+            (side, verdict, "With the ties broken") for side, verdict in zip(sides, untied, strict=True)
+        ]
+    if causes != ["tie-order"]:
+        for call in probes.off_the_threshold(trial.call, images[0].selection.threshold):
+            for side, leeway in zip(sides, leeways, strict=True):
+                verdict = probes.tried(side, call, leeway._replace(slack=MAX_DRIFT))
+                retrials.append((side, verdict, "With the threshold moved off the pairs in question"))
+    for side, verdict, change in retrials:
+        if verdict is not None and verdict.fault is not None:
+            text = f"The difference looks like {' and '.join(causes)}, but is not. {change}, {side}"
+            return [
+                Finding("wrong-result", f"{_where(images, verdict.image)}{text} {verdict.fault.text}.", {})
+            ]
+    return [_explained(cause, tracing, images, sides, verdicts) for cause in causes] or None
+
+
+def _same(first: Verdict, second: Verdict) -> bool:
+    return (first.fault is None and second.fault is None) and all(
+        np.array_equal(one.kept, other.kept) and np.array_equal(one.listed, other.listed)
+        for one, other in zip(first.answers, second.answers, strict=True)
+    )
+
+
+def _fault(
+    trial: Trial, images: list[Image], side: Side, outputs: Outputs, leeway: Leeway, verdict: Verdict
+) -> Finding:
+    cause, proof = "wrong-result", ""
+    if probes.judged(images, outputs, leeway._replace(reach=Reach.OVERFLOW)).fault is None:
+        narrow = probes.judged(images, outputs, leeway._replace(reach=Reach.FLOAT16))
+        if narrow.fault is not None and (cure := probes.cure_for_overflow(side, trial.call, leeway)):
+            cause, verdict, proof = "overflow", narrow, f" Its answer is valid once the boxes {cure}."
+    assert verdict.fault is not None
+    selection, rows = images[verdict.image].selection, verdict.fault.rows
+    if cause == "overflow" and len(rows) == 2:
+        area = selection.area_sum(*np.array(rows)[:, None])[0]
+        if area > 2**15:
+            proof = f" Their areas add up to {area:,.0f}, which is too much for 16 bits.{proof}"
+    message = f"{_where(images, verdict.image)}{side} {verdict.fault.text}.{proof}"
+    return Finding(cause, message, {"invalid": str(side), **_boxes(selection, verdict.image, rows)})
+
+
+def _trace(
+    tracing: _Tracing,
+    image: int,
+    selection: Selection,
+    answers: tuple[Answer, Answer],
+    inclusive: list[bool | None],
+    ties_alone: bool,
+) -> None:
+    ranks = selection.ranks.tolist()
+    kept = [set(answer.kept.tolist()) for answer in answers]
+    rivals: dict[int, list[tuple[int, bool]]] = {row: [] for row in kept[0] ^ kept[1]}
+    for dropper, answer in enumerate(answers):
+        dropped = np.array(sorted(kept[1 - dropper] - kept[dropper]), np.int64)
+        for batch in selection.suppressions(answer.kept, dropped, Leeway(inclusive=bool(inclusive[dropper]))):
+            for rival, row, must in zip(*(each.tolist() for each in batch), strict=True):
+                rivals[row].append((rival, must))
+
+    def likelihood(row: int, rival: int, must: bool) -> tuple[bool, ...]:
+        """Least for the likeliest suppressor. One that both sides keep is a pair decided differently."""
+        return ties_alone and rival not in rivals, ranks[rival] > ranks[row], not must, rival not in rivals
+
+    cut = [selection.is_cut(answer.kept) | ~selection.required for answer in answers]
+    causes: dict[int, str] = {}
+    for row in sorted(rivals, key=ranks.__getitem__):
+        dropper = int(row in kept[0])
+        rival = min(rivals[row], key=lambda each: likelihood(row, *each), default=(-1,))[0]
+        if rival < 0 or (ties_alone and rival not in rivals and cut[dropper][row]):
+            # What took its place at the cut is a box of its level, or an earlier difference.
+            tied = [
+                each
+                for each in kept[dropper] - kept[1 - dropper]
+                if selection.levels[each] == selection.levels[row]
+            ]
+            rival = max(tied or causes or [row], key=ranks.__getitem__)
+        if rival in causes:
+            causes[row] = causes[rival]
+            tracing.followers[causes[row]] += 1
+            continue
+        causes[row] = "tie-order"
+        if rival not in rivals:
+            causes[row] = _threshold_cause(selection, rival, row, inclusive[dropper], inclusive[1 - dropper])
+        tracing.roots.append(_Root(causes[row], image, (rival, row), dropper))
+
+    shared = [
+        answer.listed[np.isin(answer.listed, other.listed)] for answer, other in (answers, answers[::-1])
+    ]
+    for place in np.flatnonzero(shared[0] != shared[1])[:1]:
+        rows = int(shared[1][place]), int(shared[0][place])
+        if selection.levels[rows[0]] == selection.levels[rows[1]]:
+            tracing.roots.append(_Root("tie-order", image, rows, 1, reordered=True))
+
+
+def _threshold_cause(
+    selection: Selection, first: int, second: int, dropper: bool | None, keeper: bool | None
+) -> str:
+    """`dropper` and `keeper` say whether those sides are inclusive, if that could be tested."""
+    exact = exact_iou(selection.boxes[first], selection.boxes[second], selection.metric)
+    if dropper is None or keeper is None:
+        return "threshold-inclusive" if exact == Fraction(selection.threshold) else "threshold-rounding"
+    (stated,) = pair_iou(selection.boxes, np.array([first]), np.array([second]), selection.metric)
+    values = np.array([selection.threshold, float(exact), stated])
+    threshold, *overlaps = floats.rounded(
+        values, "float32" if selection.dtype == "float64" else selection.dtype
+    )
+    return "threshold-inclusive" if dropper and not keeper and threshold in overlaps else "threshold-rounding"
+
+
+def _explained(
+    cause: str, tracing: _Tracing, images: list[Image], sides: tuple[Side, Side], verdicts: list[Verdict]
+) -> Finding:
+    roots = [root for root in tracing.roots if root.cause == cause]
+    first, decided = roots[0], sum(not root.reordered for root in roots)
+    selection, (winner, loser) = images[first.image].selection, first.rows
+    dropper, keeper = sides[first.dropper], sides[1 - first.dropper]
+    evidence = _boxes(selection, first.image, first.rows) | {
+        "decided": decided,
+        "following": tracing.followers[cause],
+    }
+    following = f"{counted(tracing.followers[cause], 'more difference follows', 'more differences follow')}"
+    if cause == "tie-order":
+        text = f"Both answers are valid. Boxes {loser} and {winner} tie at {selection.scores[loser]!s}: "
+        if first.reordered:
+            text += f"{keeper} lists {loser} first, and {dropper} lists {winner} first."
+        elif winner == loser:
+            text = f"Both answers are valid. Box {loser} is at a cut, and only {keeper} keeps it."
+        else:
+            text += f"{keeper} keeps {loser}, and {dropper} keeps {winner}. "
+            text += f"{counted(decided, 'tie goes', 'ties go')} the other way, and {following}."
+        return Finding(cause, _where(images, first.image) + text, evidence)
+
+    exact = exact_iou(selection.boxes[winner], selection.boxes[loser], selection.metric)
+    distance = float(exact - Fraction(selection.threshold))
+    place = f"{abs(distance):.2g} {'above' if distance > 0 else 'below'}" if distance else "which is"
+    text = f"Boxes {winner} and {loser} have an exact IoU of {float(exact)!r}, {place} the threshold of "
+    text += f"{selection.threshold}: {dropper} suppresses {loser}, and {keeper} keeps it. "
+    if cause == "threshold-inclusive":
+        text += "The first tests IoU >= threshold, and the second IoU > threshold. "
+    text += f"{counted(decided, 'pair is', 'pairs are')} decided differently, and {following}."
+    evidence |= {"iou": float(exact), "threshold": selection.threshold, "distance": distance}
+    return Finding(cause, _where(images, first.image) + text, evidence)
+
+
+def _boxes(selection: Selection, image: int, rows: tuple[int, ...]) -> dict[str, Any]:
+    chosen = list(dict.fromkeys(rows))
+    return {
+        "image": image,
+        "rows": chosen,
+        "boxes": selection.boxes[chosen].tolist(),
+        "scores": selection.scores[chosen].tolist(),
+    }
+
+
+def _where(images: list[Image], number: int) -> str:
+    return f"Image {number}: " if len(images) > 1 else ""

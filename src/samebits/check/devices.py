@@ -1,0 +1,37 @@
+"""Which devices are here."""
+
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
+
+
+def gpus() -> list[str]:
+    if not find_spec("torch"):
+        return []
+    import torch
+
+    return [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
+
+
+def gpu_name(device: str) -> str:
+    import torch
+
+    return torch.cuda.get_device_name(device)
+
+
+def sorted_out(wanted: Sequence[Any]) -> tuple[list[str], list[str]]:
+    """The devices that are present, and a line on each that is not."""
+    present, absent = [], []
+    for device in dict.fromkeys(map(str, wanted)):
+        if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", device):
+            raise ValueError(f"a device must be 'cpu', 'cuda' or such as 'cuda:1', got {device!r}")
+        if device == "cpu" or ("cuda:0" if device == "cuda" else device) in gpus():
+            present.append(device)
+        elif find_spec("torch"):
+            absent.append(
+                f"{device}: PyTorch finds {'only ' + ', '.join(gpus()) if gpus() else 'no GPU'} here"
+            )
+        else:
+            absent.append(f"{device}: PyTorch is not installed")
+    return present, absent

@@ -1,0 +1,203 @@
+"""What `check_consistency` found, as text and as JSON."""
+
+import json
+import math
+import os
+import reprlib
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from samebits.check.arrays import Held, mapped
+from samebits.check.calls import Call
+from samebits.check.comparison import Comparison, Difference, Settings
+from samebits.check.shrink import Shrunk
+from samebits.check.sides import Side
+from samebits.check.trial import counted
+
+FORMAT_VERSION = 1  # of every JSON that the checker and its commands write
+_MOST_VALUES_SHOWN = 48
+
+
+class Report:
+    """The result of `check_consistency`. `str` of it is the whole story, and it is true if `ok`.
+
+    >>> report = check_consistency(abs, (-1.5,))
+    >>> report.ok, report.causes, report.not_checked
+    (True, set(), [])
+    """
+
+    def __init__(
+        self,
+        op: str | None,
+        sides: list[Side],
+        dtypes: list[str],
+        settings: Settings,
+        comparisons: list[Comparison],
+        not_checked: list[str],
+    ) -> None:
+        self._op, self._sides, self._dtypes, self._settings = op, sides, dtypes, settings
+        self._differences = [each for comparison in comparisons for each in comparison.differences]
+        self._not_checked = not_checked
+
+    @property
+    def ok(self) -> bool:
+        """Whether all that was asked for ran, and nothing differed."""
+        return not self._differences and not self._not_checked
+
+    @property
+    def causes(self) -> set[str]:
+        return {each.finding.cause for each in self._differences}
+
+    @property
+    def not_checked(self) -> list[str]:
+        """A line on each thing that was asked for and could not run, such as an absent device."""
+        return list(self._not_checked)
+
+    def to_json(self) -> str:
+        return as_json(
+            {
+                "ok": self.ok,
+                "op": self._op,
+                "causes": sorted(self.causes),
+                "checked": list(map(str, self._sides)),
+                "not_checked": self._not_checked,
+                "findings": list(map(as_data, self._differences)),
+            }
+        )
+
+    def save(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Write each finding's smallest input, and a script that reproduces it. Returns the scripts."""
+        from samebits.check.script import save
+
+        return [save(each, self._settings, Path(folder)) for each in self._differences]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return f"<Report: {self._headline()}>"
+
+    def __str__(self) -> str:
+        lines = [f"{self._headline()}.", *_wrapped(self._scope(), "")]
+        lines += [f"Not checked: {line}." for line in self._not_checked]
+        for each in self._differences:
+            lines += ["", *as_lines(each, show_types=len(self._dtypes) > 1)]
+        return "\n".join(lines)
+
+    def _headline(self) -> str:
+        if self._differences:
+            return f"Not consistent: {', '.join(sorted(self.causes))}"
+        return "Incomplete: something was not checked" if self._not_checked else "Consistent"
+
+    def _scope(self) -> str:
+        if not self._sides:
+            return "Nothing ran."
+        names, devices, layouts = (
+            ", ".join(dict.fromkeys(getattr(side, part) for side in self._sides))
+            for part in ("name", "device", "layout")
+        )
+        parts = [f"Ran {names} on {devices}"] + [f"in {', '.join(self._dtypes)}"] * bool(self._dtypes)
+        parts += [f"laid out as {layouts}"] * (layouts != "given") + [
+            f"{counted(self._settings.repeats, 'time')} each"
+        ]
+        tolerance = self._settings.tolerance
+        within = "by bytes" if tolerance is None else "within ulps={}, rtol={}, atol={}".format(*tolerance)
+        return f"{'; '.join(parts)}; compared {within}."
+
+
+def heading(difference: Difference) -> str:
+    """A layout is named only where it matters."""
+    plain = {side.device for side in difference.sides if side.layout == "given"}
+    sides = " and ".join(
+        str(side) for side in difference.sides if side.layout == "given" or side.device not in plain
+    )
+    alone = difference.finding.cause in ("error", "nondeterministic")
+    return sides if alone else f"{sides} against {difference.baseline}"
+
+
+def as_lines(difference: Difference, show_types: bool = False) -> list[str]:
+    finding, shrunk = difference.finding, difference.shrunk
+    types = f" ({', '.join(sorted(difference.call.float_types))})" if show_types else ""
+    lines = [f"{finding.cause}{types}: {heading(difference)}", *_wrapped(finding.message, "  ")]
+    if histogram := finding.evidence.get("ulps"):
+        lines.append("  Values by units in the last place:")
+        width, most = max(map(len, histogram)), max(histogram.values())
+        lines += [
+            f"    {span:>{width}} {'#' * math.ceil(30 * count / most)} {count:,}"
+            for span, count in histogram.items()
+        ]
+    if shrunk is not None:
+        lines.append(f"  {smallest_title(shrunk)}:")
+        lines += [f"    {line}" for line in argument_lines(shrunk.call)]
+    return lines
+
+
+def smallest_title(shrunk: Shrunk) -> str:
+    return "A minimal input" if shrunk.minimal else "The smallest input found in the time given"
+
+
+def argument_lines(call: Call) -> list[str]:
+    def shown(_: str, value: Any) -> Any:
+        if not isinstance(value, Held):
+            return value
+        if value.values.size > _MOST_VALUES_SHOWN:
+            return _Text(f"<{value.dtype} of shape {value.values.shape}>")
+        rows = np.array2string(value.values, 10**6, separator=", ", formatter={"all": str})
+        return _Text(f"{' '.join(rows.split())} ({value.dtype})")
+
+    return [f"{name} = {mapped(shown, name, value)!r}" for name, value in call.arguments.items()]
+
+
+def as_data(difference: Difference) -> dict[str, Any]:
+    def described(_: str, value: Any) -> Any:
+        if not isinstance(value, Held):
+            return value
+        values = value.values.tolist() if value.values.size <= _MOST_VALUES_SHOWN else None
+        return {"dtype": value.dtype, "shape": value.values.shape, "values": values}
+
+    data: dict[str, Any] = {
+        "cause": difference.finding.cause,
+        "baseline": str(difference.baseline),
+        "sides": list(map(str, difference.sides)),
+        "dtypes": sorted(difference.call.float_types),
+        "message": difference.finding.message,
+        "evidence": difference.finding.evidence,
+        "smallest": None,
+    }
+    if shrunk := difference.shrunk:
+        arguments = mapped(described, "", shrunk.call.arguments)
+        data["smallest"] = {
+            "minimal": shrunk.minimal,
+            "message": shrunk.finding.message,
+            "arguments": arguments,
+        }
+    return data
+
+
+def as_json(data: dict[str, Any]) -> str:
+    """Strict JSON, which has no NaN or infinity: those become text."""
+
+    def plain(_: str, value: Any) -> Any:
+        value = value.item() if isinstance(value, np.generic) else value
+        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+    versioned = mapped(plain, "", {"format_version": FORMAT_VERSION, **data})
+    return json.dumps(versioned, indent=2, default=reprlib.repr, skipkeys=True)
+
+
+class _Text(str):
+    __repr__ = str.__str__
+
+
+def _wrapped(text: str, indent: str) -> list[str]:
+    return textwrap.wrap(
+        text,
+        100,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
