@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from benchmarks.case import Call
+from samebits.check.peers import corner_and_size, onnx_nms
 
 IOU_THRESHOLD = 0.5
 
@@ -26,30 +27,14 @@ def absent_peers() -> list[str]:
 
 
 def _onnxruntime(boxes: np.ndarray, scores: np.ndarray) -> dict[str, Call]:
-    import onnx.parser
-    import onnxruntime
-
-    model = onnx.parser.parse_model("""
-        <ir_version: 8, opset_import: ["" : 11]>
-        nms (float[1, N, 4] boxes, float[1, 1, N] scores, int64[1] limit, float[1] iou) => (int64[K, 3] kept)
-        { kept = NonMaxSuppression(boxes, scores, limit, iou) }
-    """)
-    runtime = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    inputs = {
-        "boxes": boxes[None],
-        "scores": scores[None, None],
-        "limit": np.array([len(scores)]),
-        "iou": np.array([IOU_THRESHOLD], np.float32),
-    }
-    return {"": lambda: runtime.run(None, inputs)[0][:, 2]}
+    return {"": onnx_nms(boxes, scores, IOU_THRESHOLD)}
 
 
 def _opencv(boxes: np.ndarray, scores: np.ndarray) -> dict[str, Call]:
     import cv2
 
-    corner_and_size = boxes.astype(np.float64)
-    corner_and_size[:, 2:] -= corner_and_size[:, :2]
-    return {"": lambda: cv2.dnn.NMSBoxes(corner_and_size, scores, 0.0, IOU_THRESHOLD)}
+    rectangles = corner_and_size(boxes)
+    return {"": lambda: cv2.dnn.NMSBoxes(rectangles, scores, 0.0, IOU_THRESHOLD)}
 
 
 def _powerboxes(boxes: np.ndarray, scores: np.ndarray) -> dict[str, Call]:

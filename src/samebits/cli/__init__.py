@@ -7,9 +7,13 @@ from typing import Annotated
 
 import typer
 
+from samebits.cli.audit import Request, run_audit
+from samebits.cli.check import run_check
 from samebits.cli.demo import run_demo
+from samebits.cli.diff import run_diff
 from samebits.cli.files import FileError
 from samebits.cli.nms import Settings, suppress_file
+from samebits.cli.verdicts import Status, chosen_operators
 from samebits.ops.options import kill_test, real_number
 
 app = typer.Typer(
@@ -19,14 +23,33 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+Iou = Annotated[float, typer.Option(help="Suppress a box at an IoU greater than this.")]
+ScoreThreshold = Annotated[float | None, typer.Option(help="Keep only scores greater than this.")]
+ClassAgnostic = Annotated[bool, typer.Option("--class-agnostic", help="Suppress across labels.")]
+Devices = Annotated[
+    list[str] | None,
+    typer.Option("--device", help="cpu, cuda or cuda:N. May be repeated. Default: all here."),
+]
+Operators = Annotated[list[str] | None, typer.Option("--op", help="Only this operator. May be repeated.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
 
 @contextmanager
-def _reporting_errors() -> Iterator[None]:
+def _reporting_errors(status: int = 1) -> Iterator[None]:
     try:
         yield
     except FileError as error:
         typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from None
+        raise typer.Exit(status) from None
+
+
+def _settings(iou: float, score_threshold: float | None = None, class_agnostic: bool = False) -> Settings:
+    try:
+        kill_test("--iou", iou, "iou", wide=True)
+        real_number("--score-threshold", score_threshold or 0.0)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return Settings(iou, score_threshold, class_agnostic)
 
 
 @app.command("demo")
@@ -47,16 +70,66 @@ def nms_command(
     output: Annotated[
         Path, typer.Option("--output", "-o", help="Where to save the kept ones, in the same format.")
     ],
-    iou: Annotated[float, typer.Option(help="Suppress a box at an IoU greater than this.")] = 0.5,
-    score_threshold: Annotated[float | None, typer.Option(help="Keep only scores greater than this.")] = None,
-    class_agnostic: Annotated[bool, typer.Option("--class-agnostic", help="Suppress across labels.")] = False,
+    iou: Iou = 0.5,
+    score_threshold: ScoreThreshold = None,
+    class_agnostic: ClassAgnostic = False,
 ) -> None:
     """Run NMS on a file of detections, per image and label, keeping all other fields."""
-    try:
-        kill_test("--iou", iou, "iou", wide=True)
-        real_number("--score-threshold", score_threshold or 0.0)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
     with _reporting_errors():
-        kept, total = suppress_file(file, output, Settings(iou, score_threshold, class_agnostic))
+        kept, total = suppress_file(file, output, _settings(iou, score_threshold, class_agnostic))
     typer.echo(f"Kept {kept:,} of {total:,} boxes in {output}")
+
+
+@app.command("check")
+def check_command(devices: Devices = None, operators: Operators = None, in_json: Json = False) -> None:
+    """Check every operator on every device here against the shipped fingerprints.
+
+    Exits with 0 if all match, 1 if any does not, and 3 if a device that was asked for is absent.
+    """
+    raise typer.Exit(run_check(devices, chosen_operators(operators), in_json))
+
+
+@app.command("audit")
+def audit_command(
+    peers: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="samebits, torchvision, opencv, onnxruntime or module:function. Default: all here."
+        ),
+    ] = None,
+    devices: Devices = None,
+    operators: Operators = None,
+    files: Annotated[
+        list[Path] | None, typer.Option("--input", help="Also run NMS on this .npz. May be repeated.")
+    ] = None,
+    iou: Annotated[float, typer.Option(help="The IoU threshold for --input.")] = 0.5,
+    html: Annotated[Path | None, typer.Option(help="Also write the findings as one page.")] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Print the evidence too.")] = False,
+    in_json: Json = False,
+) -> None:
+    """Run other implementations on hard inputs, and name the cause of each difference from our reference.
+
+    Exits with 0 if nothing differs, 1 if anything does, and 3 if something that was asked for is absent.
+    """
+    request = Request(
+        peers or [], chosen_operators(operators), devices, files or [], _settings(iou).iou_threshold
+    )
+    with _reporting_errors(Status.UNUSABLE):
+        raise typer.Exit(run_audit(request, html, in_json, verbose))
+
+
+@app.command("diff")
+def diff_command(
+    a: Annotated[Path, typer.Argument(help="Detections before NMS, as .npz.")],
+    b: Annotated[Path, typer.Argument(help="The same rows, from another device or precision.")],
+    iou: Iou = 0.5,
+    score_threshold: ScoreThreshold = None,
+    class_agnostic: ClassAgnostic = False,
+    in_json: Json = False,
+) -> None:
+    """Say why each detection that NMS keeps from only one of two files is kept there.
+
+    Exits with 0 if both keep the same detections, and 1 if not.
+    """
+    with _reporting_errors(Status.UNUSABLE):
+        raise typer.Exit(run_diff((a, b), _settings(iou, score_threshold, class_agnostic), in_json))

@@ -14,6 +14,8 @@ from rich.console import Console
 from rich.table import Table
 
 import samebits
+from samebits.check.arrays import hold
+from samebits.check.devices import gpu_name, gpus
 from samebits.check.fingerprints import digest
 from samebits.cli.files import FileError, replacing
 
@@ -66,12 +68,8 @@ def run_demo(output: Path) -> bool:
 
 def _on_each_device(arrays: list[np.ndarray]) -> Iterator[tuple[str, list[Any]]]:
     yield "cpu", arrays
-    if find_spec("torch") and find_spec("triton"):
-        import torch
-
-        for index in range(torch.cuda.device_count()):
-            name = f"cuda:{index} {torch.cuda.get_device_name(index)}"
-            yield name, [torch.from_numpy(array).cuda(index) for array in arrays]
+    for device in gpus() if find_spec("triton") else ():
+        yield f"{device} {gpu_name(device)}", [hold("", array).as_tensor(device) for array in arrays]
 
 
 def _time_nms(boxes: Any, scores: Any, labels: Any) -> tuple[np.ndarray, float]:

@@ -14,6 +14,17 @@ class FileError(Exception):
 
 
 @contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Puts the file's name to what goes wrong in reading it, or in using its content."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from None
+    except (TypeError, ValueError) as error:
+        raise FileError(f"{path}: {error}") from None
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write a file beside `path` that takes its place only once it is whole."""
     target = Path(os.path.realpath(path))  # a link stays a link

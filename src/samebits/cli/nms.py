@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 import samebits
 from samebits.cli.coco import CocoResults
-from samebits.cli.files import FileError, replacing
+from samebits.cli.files import FileError, reading, replacing
 from samebits.cli.npz import NpzDetections
 
 _FORMATS: dict[str, type[CocoResults | NpzDetections]] = {".json": CocoResults, ".npz": NpzDetections}
@@ -17,6 +19,12 @@ class Settings(NamedTuple):
     class_agnostic: bool
 
 
+def groups_of(detections: CocoResults | NpzDetections, class_agnostic: bool) -> np.ndarray:
+    """Equal for the boxes that can suppress each other."""
+    images = detections.images
+    return images if class_agnostic else images * len(images) + detections.labels  # both count from 0
+
+
 def suppress_file(source: Path, output: Path, settings: Settings) -> tuple[int, int]:
     """Returns how many boxes were kept, and how many there were."""
     suffix = source.suffix.lower()
@@ -24,11 +32,9 @@ def suppress_file(source: Path, output: Path, settings: Settings) -> tuple[int, 
         raise FileError(f"{source}: the name must end in .npz or .json")
     if output.suffix.lower() != suffix:
         raise FileError(f"{output}: the name must end in {suffix}, since the output has the input's format")
-    try:
+    with reading(source):
         detections = _FORMATS[suffix](source)
-        groups = detections.images
-        if not settings.class_agnostic:
-            groups = groups * len(groups) + detections.labels  # both count from 0, so pairs stay distinct
+        groups = groups_of(detections, settings.class_agnostic)
         kept = samebits.batched_nms(
             detections.boxes,
             detections.scores,
@@ -36,10 +42,6 @@ def suppress_file(source: Path, output: Path, settings: Settings) -> tuple[int, 
             settings.iou_threshold,
             score_threshold=settings.score_threshold,
         )
-    except OSError as error:
-        raise FileError(f"cannot read {source}: {error.strerror or error}") from None
-    except (TypeError, ValueError) as error:
-        raise FileError(f"{source}: {error}") from None
     with replacing(output) as stream:
         detections.write(kept, stream)
     return len(kept), len(groups)

@@ -30,6 +30,9 @@ class NpzDetections:
         self.images = self._numbered("image")
         self.labels = self._numbered("labels")
 
+    def column(self, name: str) -> np.ndarray | None:
+        return self._arrays.get(name)
+
     def write(self, rows: np.ndarray, stream: BinaryIO) -> None:
         """Arrays with a row per box keep `rows`, and the others are copied."""
         with zipfile.ZipFile(stream, "w") as archive:  # np.savez would take some array names for its options

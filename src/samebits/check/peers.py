@@ -1,0 +1,148 @@
+"""Other libraries' operators, behind our signatures. An adapter changes no value that counts."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import samebits
+from samebits.check.operators import OPERATORS
+
+Functions = dict[str, Callable[..., Any]]
+
+
+class Peer(NamedTuple):
+    name: str
+    version: str
+    functions: Functions  # by operator
+    tensors: bool = False  # what it takes on the CPU
+    no_gpu: str | None = None  # why it cannot run on one
+
+
+def _torchvision() -> Functions:
+    from torchvision import ops
+
+    same_name = {name: getattr(ops, name) for name in ("nms", "batched_nms", "box_iou", "roi_align")}
+    return same_name | {"roi_align_backward": backward_of(ops.roi_align)}
+
+
+def backward_of(roi_align: Callable[..., Any]) -> Callable[..., Any]:
+    def roi_align_backward(grad: Any, boxes: Any, input_shape: Any, *options: Any) -> Any:
+        import torch
+
+        maps = grad.new_zeros(input_shape, requires_grad=True)
+        return torch.autograd.grad(roi_align(maps, boxes, tuple(grad.shape[2:]), *options), maps, grad)[0]
+
+    return roi_align_backward
+
+
+def _opencv() -> Functions:
+    import cv2
+
+    def kept(found: Any) -> np.ndarray:
+        return np.array(found, np.int64).ravel()
+
+    def nms(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> np.ndarray:
+        return kept(cv2.dnn.NMSBoxes(corner_and_size(boxes), _positive(scores), 0.0, threshold))
+
+    def batched_nms(boxes: np.ndarray, scores: np.ndarray, idxs: np.ndarray, threshold: float) -> np.ndarray:
+        labels = idxs.astype(np.int32)
+        return kept(
+            cv2.dnn.NMSBoxesBatched(corner_and_size(boxes), _positive(scores), labels, 0.0, threshold)
+        )
+
+    def reduce(src: np.ndarray, dim: int, op: str) -> np.ndarray:
+        return cv2.reduce(src, dim, getattr(cv2, f"REDUCE_{op.upper()}"))
+
+    return {"nms": nms, "batched_nms": batched_nms, "reduce": reduce}
+
+
+def corner_and_size(boxes: np.ndarray) -> np.ndarray:
+    wide = boxes.astype(np.float64)
+    return np.hstack([wide[:, :2], wide[:, 2:] - wide[:, :2]])
+
+
+def _positive(scores: np.ndarray) -> np.ndarray:
+    """The same order and ties. OpenCV drops every score that is not above 0."""
+    return (1 + np.unique(scores, return_inverse=True)[1]).astype(np.float32)
+
+
+def _onnxruntime() -> Functions:
+    def nms(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> np.ndarray:
+        return onnx_nms(boxes, scores, threshold)()
+
+    def roi_align(
+        maps: Any, boxes: Any, bins: tuple[int, int], scale: float, ratio: int, aligned: bool
+    ) -> Any:
+        mode = "half_pixel" if aligned else "output_half_pixel"
+        session = _session(f"""
+            (float[N, C, H, W] maps, float[K, 4] boxes, int64[K] images) => (float[K, C, Y, X] pooled)
+            {{ pooled = RoiAlign <output_height = {bins[0]}, output_width = {bins[1]},
+                spatial_scale = {float(scale)}, sampling_ratio = {max(ratio, 0)},
+                coordinate_transformation_mode = "{mode}"> (maps, boxes, images) }}
+        """)
+        return session.run(None, {"maps": maps, "boxes": boxes[:, 1:], "images": boxes[:, 0].astype("i8")})[0]
+
+    return {"nms": nms, "roi_align": roi_align}
+
+
+def onnx_nms(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> Callable[[], np.ndarray]:
+    """A call with its input ready. That is float32, the only type of the ONNX operator."""
+    session = _session("""
+        (float[1, N, 4] boxes, float[1, 1, N] scores, int64[1] limit, float[1] iou) => (int64[K, 3] kept)
+        { kept = NonMaxSuppression(boxes, scores, limit, iou) }
+    """)
+    inputs = {
+        "boxes": boxes[None].astype(np.float32),
+        "scores": scores[None, None].astype(np.float32),
+        "limit": np.array([len(scores)]),
+        "iou": np.array([threshold], np.float32),
+    }
+    return lambda: session.run(None, inputs)[0][:, 2]
+
+
+@functools.lru_cache(maxsize=16)
+def _session(graph: str) -> Any:
+    import onnx.parser
+    import onnxruntime
+
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 16]> peer {graph}')
+    return onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+
+
+def _ours() -> Functions:
+    return {name: getattr(samebits, name) for name in OPERATORS}
+
+
+# The modules that each needs, the first of which has its version.
+KNOWN: dict[str, tuple[tuple[str, ...], Callable[[], Functions]]] = {
+    "samebits": (("samebits",), _ours),
+    "torchvision": (("torchvision", "torch"), _torchvision),
+    "opencv": (("cv2",), _opencv),
+    "onnxruntime": (("onnxruntime", "onnx"), _onnxruntime),
+}
+
+
+def missing_modules(name: str) -> list[str]:
+    return [module for module in KNOWN[name][0] if not find_spec(module)]
+
+
+def known_peer(name: str) -> Peer:
+    modules, functions = KNOWN[name]
+    no_gpu = None if name in ("samebits", "torchvision") else "its CPU code is audited"
+    version = str(importlib.import_module(modules[0]).__version__)
+    return Peer(name, version, functions(), name == "torchvision", no_gpu)
+
+
+def own_function(name: str) -> Callable[..., Any]:
+    try:
+        function = pkgutil.resolve_name(name)
+    except Exception as error:  # importing runs the user's code
+        raise ValueError(f"cannot load {name}: {type(error).__name__}: {error}") from None
+    if not callable(function):
+        raise ValueError(f"{name} must be a function, got {type(function).__name__}")
+    return function

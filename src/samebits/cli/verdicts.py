@@ -1,0 +1,70 @@
+"""What `check`, `audit` and `diff` share: exit codes, progress, and tables of plain text."""
+
+import enum
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from samebits.check.devices import gpu_name, gpus, sorted_out
+from samebits.check.operators import OPERATORS
+
+T = TypeVar("T")
+
+
+class Status(enum.IntEnum):
+    SAME = 0
+    DIFFERENT = 1
+    UNUSABLE = 2  # a file, as for a bad option
+    NOT_CHECKED = 3
+
+
+def status_of(different: bool, not_checked: Sequence[str]) -> Status:
+    return Status.DIFFERENT if different else Status.NOT_CHECKED if not_checked else Status.SAME
+
+
+def chosen_devices(wanted: list[str] | None) -> tuple[list[str], list[str]]:
+    try:
+        return sorted_out(wanted or ["cpu", *gpus()])
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--device") from None
+
+
+def device_names(devices: Sequence[str]) -> dict[str, str]:
+    return {device: gpu_name(device) for device in devices if device != "cpu"}
+
+
+def chosen_operators(wanted: list[str] | None) -> list[str]:
+    for name in wanted or ():
+        if name not in OPERATORS:
+            raise typer.BadParameter(
+                f"must be one of {', '.join(OPERATORS)}, got {name!r}", param_hint="--op"
+            )
+    return wanted or []
+
+
+def with_progress(items: Sequence[T], stage: Callable[[T], str]) -> Iterator[T]:
+    """On standard error: a bar on a terminal, and a line for each stage in a log."""
+    console, last = Console(stderr=True), None
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=len(items))
+        for number, item in enumerate(items):
+            bar.update(task, description=stage(item), completed=number)
+            if stage(item) != last and not console.is_terminal:
+                typer.echo(f"[{number + 1}/{len(items)}] {stage(item)}", err=True)
+            last = stage(item)
+            yield item
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Never wrapped or cut, so that a log can be searched."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
