@@ -1,5 +1,7 @@
 """The checker on the detection heads, whose results are boxes and not indices."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -111,6 +113,15 @@ def test_boxes_decoded_in_float64_differ_by_rounding(name):
 
     assert check(widened(getattr(samebits, op)), inputs, op, options=options).causes == {"rounding"}
     assert check(widened(backwards), inputs, op, options=options).causes == {"tie-order"}
+
+
+def test_keywords_that_all_functions_are_given_count_as_options():
+    op, backwards, inputs, options = HEADS["detect"]
+    pair = {"ours": partial(samebits.detect, **options), "theirs": partial(backwards, **options)}
+    assert samebits.check_consistency(pair, inputs, op=op, shrink_seconds=0).causes == {"tie-order"}
+    pair["theirs"] = partial(samebits.detect, **options | {"iou_threshold": 0.1})
+    report = samebits.check_consistency(pair, inputs, op=op, shrink_seconds=0)
+    assert (report.causes, "Compared as plain numbers" in str(report)) == ({"wrong-result"}, True)
 
 
 def test_a_pair_on_the_threshold():

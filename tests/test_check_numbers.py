@@ -179,6 +179,19 @@ def test_a_sample_on_the_edge_of_the_map():
     }
 
 
+def test_a_sample_that_a_bug_moves_off_the_map_is_no_overflow():
+    def shifted(maps, boxes, *options):
+        return samebits.roi_align(maps, boxes + np.float32([0, 0.01, 0, 0, 0]), *options)
+
+    inputs = *testing.border_regions(12, seed=7)[:4], 0, True
+    assert check(samebits.roi_align, shifted, *inputs, op="roi_align").causes == {"wrong-result"}
+
+
+def test_float16_regions_have_edges_too():
+    inputs = *testing.border_regions(12, seed=9)[:4], 2, True
+    testing.assert_consistent(samebits.roi_align, inputs, op="roi_align", dtypes=["f2", "f8"])
+
+
 def test_a_region_on_the_bound_of_a_level():
     maps = [
         Generator(level).uniform(-1, 1, 1, 1, 80 >> level, 80 >> level).astype("f4") for level in range(4)
@@ -199,8 +212,8 @@ def test_reduce_has_its_own_rules():
         return stepped(samebits.reduce(src, dim, op), 1)
 
     assert check(samebits.reduce, off_by_one_unit, MATRIX, 1, "max", op="reduce").causes == {"wrong-result"}
-    report = check(off_by_one_unit, samebits.reduce, MATRIX, 1, "sum", op="reduce")
-    assert only_finding(report)["message"].endswith("samebits' contract gives the result of other.")
+    report = check(off_by_one_unit, lambda *each: samebits.reduce(*each), MATRIX, 1, "sum", op="reduce")
+    assert only_finding(report)["message"].endswith("samebits agrees with other.")
     halves, thirds = np.uint8([[6, 7]]), np.uint8([[6, 6, 7]])
     plus_one = changed_at((0, 0), lambda x: x + 1, samebits.reduce)
     assert check(samebits.reduce, plus_one, halves, 1, "avg", op="reduce").causes == {"rounding"}
@@ -338,6 +351,19 @@ def test_our_own_operators_raise_no_alarm(op, inputs):
     testing.assert_consistent(
         getattr(samebits, op), inputs, op=op, dtypes=types, layouts=layouts, gradients=op != "reduce"
     )
+
+
+def test_no_value_in_a_million_is_unlucky():
+    draw = Generator(0)
+    inputs = draw.uniform(-1, 1, 1, 64, 100, 136).astype("f4"), draw.regions(400, 1, 400, 544), 7, 0.25, 2
+    assert check(samebits.roi_align, in_float64(samebits.roi_align), *inputs).causes == {"rounding"}
+
+
+def test_ragged_lists_of_regions():
+    boxes = [REGIONS[1][:3, 1:].tolist(), REGIONS[1][3:5, 1:].tolist()]
+    assert check(*WRONG["half a pixel"][:2], REGIONS[0], boxes, *REGIONS[2:], op="roi_align").causes == {
+        "wrong-result"
+    }
 
 
 def test_the_reference_can_be_the_baseline():

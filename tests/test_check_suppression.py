@@ -128,6 +128,11 @@ def test_large_boxes_alone_prove_no_overflow(dtype):
     assert check(BUGS["suppresses nothing"], (boxes, CHAIN[1][:2], 0.5)).causes == {"wrong-result"}
 
 
+def test_an_overflow_on_a_pair_near_the_threshold_is_no_rounding():
+    boxes = np.float16([[0, 0, 400, 400], [0, 0, 400, 200.5]])
+    assert check(greedy(), (boxes, CHAIN[1][:2], 0.5)).causes == {"overflow"}
+
+
 def test_a_tie_and_a_threshold_are_both_named():
     boxes = np.vstack([CHAIN[0][:2], CHAIN[0][:1] + 50, CHAIN[0][:1] + 51])
     theirs = greedy(planted.at_or_above, planted.last_first)
@@ -168,15 +173,24 @@ def test_the_invalid_side_is_named_even_if_it_is_the_baseline():
     assert finding["message"] == "first drops box 0 (score 4.0), which no better kept box overlaps."
 
 
+def on_a_grid(seed, count, side, scores, threshold):
+    """Small whole-number boxes often have an IoU of exactly the threshold."""
+    draw = Generator(seed)
+    corners = draw.integers(side, count, 2)
+    boxes = np.hstack([corners, corners + 1 + draw.integers(side, count, 2)]).astype("f4")
+    return boxes, draw.integers(scores, count).astype("f4"), threshold
+
+
+@pytest.mark.parametrize("seed", [13, 28])
+def test_a_lost_box_is_not_excused_by_a_pair_that_happens_to_be_on_the_threshold(seed):
+    assert check(BUGS["ties and a loss"], on_a_grid(seed, 40, 5, 4, 0.25)).causes == {"wrong-result"}
+
+
 @settings(max_examples=60)
 @given(st.integers(0, 2**32), st.sampled_from([0.25, 0.5]), st.sampled_from([None, 1, 3]))
 @example(1023, 0.5, 3)  # a tie at the cut, beside a pair on the threshold
 def test_ties_and_thresholds_are_told_apart_where_both_abound(seed, threshold, limit):
-    """Small whole-number boxes often have an IoU of exactly the threshold."""
-    draw = Generator(seed)
-    corners = draw.integers(3, 14, 2)
-    boxes = np.hstack([corners, corners + 1 + draw.integers(3, 14, 2)]).astype("f4")
-    inputs, options = (boxes, draw.integers(3, 14).astype("f4"), threshold), {"max_output": limit}
+    inputs, options = on_a_grid(seed, 14, 3, 3, threshold), {"max_output": limit}
     for nms, cause in (planted.last_wins, "tie-order"), (greedy(planted.at_or_above), "threshold-inclusive"):
 
         def theirs(*arguments, max_output, nms=nms):

@@ -177,6 +177,15 @@ def test_a_function_on_tensors_has_its_gradient_audited(folder):
     assert causes_of(data, HERE[-1]) == {("roi_align_backward", "regions anywhere"): ["wrong-result"]}
 
 
+def test_a_function_without_a_gradient_is_not_blamed_for_that(folder):
+    (folder / "own_plain.py").write_text(
+        "import numpy as np, samebits\n"
+        "def pool(maps, boxes, *rest): return samebits.roi_align(np.array(maps), np.array(boxes), *rest)"
+    )
+    data = data_of("audit own_plain:pool --op roi_align")
+    assert (data["ok"], {row["op"] for row in data["rows"]}) == (True, {"roi_align"})
+
+
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()

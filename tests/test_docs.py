@@ -14,13 +14,15 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = {
     **{name: getattr(samebits, name).__doc__ for name in samebits.__all__},
     **{name: getattr(samebits.testing, name).__doc__ for name in samebits.testing.__all__},
-    **{page: (ROOT / page).read_text("utf-8") for page in ("README.md", "docs/api.md")},
+    **{page: (ROOT / page).read_text("utf-8") for page in ("README.md", "docs/api.md", "docs/checker.md")},
 }
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples(name):
-    names = vars(samebits) | vars(samebits.testing)
+    names = {
+        name: getattr(module, name) for module in (samebits, samebits.testing) for name in module.__all__
+    }
     examples = doctest.DocTestParser().get_doctest(EXAMPLES[name], names, name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(examples)
     assert attempted > 0

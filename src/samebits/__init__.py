@@ -7,8 +7,6 @@ All else is internal.
 import importlib
 from typing import TYPE_CHECKING
 
-from samebits.check.consistency import check_consistency
-from samebits.check.report import Report
 from samebits.ops.box_iou import box_iou
 from samebits.ops.decode_boxes import decode_boxes
 from samebits.ops.detect import detect
@@ -36,10 +34,18 @@ __all__ = [
     "roi_align_backward",
 ]
 
-if not TYPE_CHECKING:  # which would take every misspelt name for a module
+if TYPE_CHECKING:  # which would take every misspelt name for one that loads late
+    from samebits.check.consistency import check_consistency
+    from samebits.check.report import Report
+else:
 
     def __getattr__(name: str) -> object:
-        """`samebits.torch` loads PyTorch, so it waits until it is used."""
-        if name not in ("testing", "torch"):
-            raise AttributeError(f"module 'samebits' has no attribute {name!r}")
-        return importlib.import_module(f"samebits.{name}")
+        """PyTorch and the checker take time to load, so they wait until they are used."""
+        if name in ("testing", "torch"):
+            return importlib.import_module(f"samebits.{name}")
+        if name in ("Report", "check_consistency"):
+            return getattr(importlib.import_module("samebits.check.consistency"), name)
+        raise AttributeError(f"module 'samebits' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from samebits import reference
 from samebits.check.calls import Call
 from samebits.check.comparison import Difference, Settings, compare
+from samebits.check.devices import gpu_names
 from samebits.check.exercises import Exercise
 from samebits.check.operators import OPERATORS
 from samebits.check.peers import Peer, backward_of
@@ -15,6 +16,7 @@ from samebits.check.sides import Side
 
 SETTINGS = Settings(repeats=5, shrink_seconds=2.0)
 MAX_REFERENCE_BOXES = 10_000  # the reference takes minutes for ten times as many
+AGREEMENT = {None: "", True: "yes", False: "no"}
 _LAYOUTS = "given", "strided"
 
 
@@ -25,6 +27,21 @@ class Row(NamedTuple):
     causes: dict[str, list[str]]  # for each device on which it ran
     devices_agree: bool | None  # None if it ran on only one
     differences: list[Difference]
+
+
+class Audit(NamedTuple):
+    rows: list[Row]
+    devices: list[str]
+    versions: dict[str, str]  # of the peers that ran
+    not_checked: list[str]
+
+    def notes(self) -> list[str]:
+        ran = ", ".join(f"{name} {version}".strip() for name, version in self.versions.items())
+        lines = [f"Ran {ran or 'nothing'}."]
+        lines += [f"{device} is {name}." for device, name in gpu_names(self.devices).items()] or [
+            "No GPU was checked."
+        ]
+        return lines + [f"Not checked: {line}." for line in self.not_checked]
 
 
 def audited(exercise: Exercise, peers: Sequence[Peer], devices: Sequence[str]) -> list[Row]:
@@ -57,19 +74,30 @@ def audited(exercise: Exercise, peers: Sequence[Peer], devices: Sequence[str]) -
     return rows
 
 
-def own_peer(name: str, function: Callable[..., Any], ordinary: Exercise, devices: Sequence[str]) -> Peer:
-    """A user's function. An ordinary call shows whether it takes NumPy arrays, tensors, and a GPU's."""
+def own_peer(
+    name: str,
+    function: Callable[..., Any],
+    operator: str,
+    exercises: Sequence[Exercise],
+    devices: Sequence[str],
+) -> Peer:
+    """A user's function. Ordinary calls show which arrays it takes, and whether it has a gradient."""
+    functions = {operator: function} | (
+        {"roi_align_backward": backward_of(function)} if operator == "roi_align" else {}
+    )
 
-    def refusal(**way: Any) -> Exception | None:
-        outcome = Side(name, function, **way).run(_call(ordinary))
+    def refusal(operator: str, **way: Any) -> Exception | None:
+        ordinary = next(each for each in exercises if each.operator == operator)
+        outcome = Side(name, functions[operator], **way).run(_call(ordinary))
         return outcome if isinstance(outcome, Exception) else None
 
-    takes_tensors = find_spec("torch") is not None and refusal(tensors=True) is None
-    tensors = takes_tensors and (ordinary.operator == "roi_align" or refusal() is not None)
-    functions = {ordinary.operator: function}
-    if tensors and ordinary.operator == "roi_align":
-        functions["roi_align_backward"] = backward_of(function)
-    error = next((refusal(device=device) for device in devices if device != "cpu"), None)
+    def takes_tensors(operator: str) -> bool:
+        return find_spec("torch") is not None and refusal(operator, tensors=True) is None
+
+    if len(functions) > 1 and not takes_tensors("roi_align_backward"):
+        del functions["roi_align_backward"]
+    tensors = len(functions) > 1 or (refusal(operator) is not None and takes_tensors(operator))
+    error = next((refusal(operator, device=device) for device in devices if device != "cpu"), None)
     no_gpu = None if error is None else f"it raises {type(error).__name__} for CUDA tensors"
     return Peer(name, "", functions, tensors, no_gpu)
 

@@ -11,6 +11,7 @@ from samebits.check import floats
 from samebits.check.arrays import Held, hold, is_array, leaves, mapped
 from samebits.check.inputs import Generator
 from samebits.check.operators import Operator
+from samebits.ops.operands import to_numpy
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,22 +25,11 @@ class Call:
     def of(inputs: Sequence[Any], options: Mapping[str, Any], operator: Operator | None) -> "Call":
         names = [f"inputs[{place}]" for place in range(len(inputs))]
         if operator is not None:
-            try:
-                operator.signature.bind(*inputs, **options)
-            except TypeError as error:
-                raise TypeError(
-                    f"with op={operator.name!r}, inputs and options must be arguments of "
-                    f"samebits.{operator.name}: {error}"
-                ) from None
             names = list(operator.signature.parameters)[: len(inputs)]
         arguments = {}
         for name, value in (dict(zip(names, inputs, strict=True)) | dict(options)).items():
-            if (
-                operator
-                and operator.takes_array(name)
-                and not any(map(is_array, leaves(name, value).values()))
-            ):
-                value = np.asarray(value)
+            if operator and operator.threshold and operator.takes_array(name) and not is_array(value):
+                value = to_numpy(name, value)  # the experiments on NMS change these
             arguments[name] = mapped(_held_if_array, name, value)
         return Call(arguments, len(inputs), operator)
 

@@ -3,16 +3,17 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from samebits.check import floats
-from samebits.check.arrays import LAYOUTS, is_tensor, leaves
+from samebits.check.arrays import LAYOUTS, is_array, is_tensor, leaves
 from samebits.check.calls import Call
 from samebits.check.comparison import Comparison, Settings, compare
 from samebits.check.devices import gpus, sorted_out
-from samebits.check.operators import OPERATORS
+from samebits.check.operators import OPERATORS, Operator
 from samebits.check.report import Report
 from samebits.check.sides import Side
 from samebits.check.trial import Tolerance
@@ -75,9 +76,10 @@ def check_consistency(
         raise TypeError(f"inputs must be a tuple of positional arguments, got {type(inputs).__name__}")
     if not isinstance(options, (Mapping, type(None))):
         raise TypeError(f"options must be a dict of keyword arguments, got {type(options).__name__}")
-    if op is not None and (not isinstance(op, str) or op not in OPERATORS):
-        raise ValueError(f"op must be one of {', '.join(OPERATORS)}, got {op!r}")
-    call = Call.of(inputs, options or {}, OPERATORS[op] if op else None)
+    if op is not None:
+        functions, options = _unwrapped(functions, options or {})
+    operator, notes = _operator(op, inputs, options or {})
+    call = Call.of(inputs, options or {}, operator)
     settings = _settings(repeats, ulps, rtol, atol, shrink_seconds)
     types = [_float_type(each) for each in _listed("dtypes", dtypes)] if dtypes is not None else []
     for layout in (layouts := _listed("layouts", layouts)):
@@ -117,7 +119,7 @@ def check_consistency(
         not_checked.append("dtypes: no input is an array of floats")
     if gradients and comparisons and not any(map(_has_gradient, comparisons)):
         not_checked.append("gradients: none reached any input")
-    return Report(op, sides, list(dict.fromkeys(types)), settings, comparisons, not_checked)
+    return Report(op, sides, list(dict.fromkeys(types)), settings, comparisons, not_checked, notes)
 
 
 def _named(implementations: Any) -> dict[str, Implementation]:
@@ -135,6 +137,44 @@ def _named(implementations: Any) -> dict[str, Implementation]:
                 f"implementations must map names to functions, got {name!r}: {type(function).__name__}"
             )
     return dict(implementations)
+
+
+def _unwrapped(
+    functions: dict[str, Implementation], options: Mapping[str, Any]
+) -> tuple[dict[str, Implementation], Mapping[str, Any]]:
+    """Keywords that `functools.partial` gives to every function become options, for the checker to see."""
+    partials = {name: each for name, each in functions.items() if type(each) is partial and not each.args}
+    if len(partials) < len(functions):
+        return functions, options
+    first, *others = (each.keywords for each in partials.values())
+    if any(
+        each.keys() != first.keys() or not all(_same(each[key], first[key]) for key in first)
+        for each in others
+    ):
+        return functions, options
+    return {name: each.func for name, each in partials.items()}, {**first, **options}
+
+
+def _same(one: Any, other: Any) -> bool:
+    return one is other or (not any(map(is_array, leaves("", (one, other)).values())) and one == other)
+
+
+def _operator(
+    op: Any, inputs: Sequence[Any], options: Mapping[str, Any]
+) -> tuple[Operator | None, list[str]]:
+    """Also, a note if its rules cannot be applied."""
+    if op is None:
+        return None, []
+    if not isinstance(op, str) or op not in OPERATORS:
+        raise ValueError(f"op must be one of {', '.join(OPERATORS)}, got {op!r}")
+    try:
+        OPERATORS[op].signature.bind(*inputs, **options)
+    except TypeError as error:
+        problem = f"inputs and options must be the arguments of samebits.{op}: {error}"
+        if op.endswith("nms"):  # indices mean nothing as plain numbers
+            raise TypeError(f"with op={op!r}, {problem}") from None
+        return None, [f"Compared as plain numbers. For the rules of {op}, {problem}."]
+    return OPERATORS[op], []
 
 
 def _listed(name: str, values: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """Which devices are here."""
 
 import re
+import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -14,10 +15,10 @@ def gpus() -> list[str]:
     return [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
 
 
-def gpu_name(device: str) -> str:
-    import torch
-
-    return torch.cuda.get_device_name(device)
+def gpu_names(devices: Sequence[str]) -> dict[str, str]:
+    return {
+        device: sys.modules["torch"].cuda.get_device_name(device) for device in devices if device != "cpu"
+    }
 
 
 def sorted_out(wanted: Sequence[Any]) -> tuple[list[str], list[str]]:

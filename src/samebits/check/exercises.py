@@ -32,7 +32,7 @@ def built_in() -> list[Exercise]:
         exercises.append(Exercise("batched_nms", name, (boxes, scores, labels, iou)))
 
     large = testing.overflowing_boxes(60)[0]
-    maps, regions, bins, *sampling = testing.border_regions()
+    maps, regions, bins, *sampling = testing.border_regions(200)
     anywhere = draw.regions(40, len(maps), *(side / sampling[0] for side in maps.shape[2:]))
     grad = draw.uniform(-1, 1, len(anywhere), maps.shape[1], *bins).astype("f4")
     pyramid = [draw.uniform(-1, 1, 2, 2, 160 >> level, 200 >> level).astype("f4") for level in range(4)]

@@ -13,7 +13,9 @@ _BLOCK = 64  # boxes that are compared with all their neighbours at once
 
 def pair_iou(boxes: np.ndarray, first: np.ndarray, second: np.ndarray, metric: str = "iou") -> np.ndarray:
     """Of each row in `first` with its fellow in `second`, in the arithmetic of the boxes' type."""
-    one, other = (boxes[rows, None].astype(computing_type(boxes)) for rows in (first, second))
+    one, other = (
+        boxes.take(rows, 0)[:, None].astype(computing_type(boxes), copy=False) for rows in (first, second)
+    )
     return reference.box_iou(one, other, metric=metric)[:, 0, 0].astype(np.float64)
 
 
@@ -43,6 +45,8 @@ def touching_pairs(
         near = np.arange(reach.searchsorted(x1.min()), left.searchsorted(x2.max(), "right"))
         near = near[right[near] >= x1.min()]
         touch = (left[near] <= x2) & (right[near] >= x1) & (top[near] <= y2) & (bottom[near] >= y1)
-        one, other = np.nonzero(touch & (own_labels[near] == labels[rows, None]))
+        one, other = np.divmod(
+            np.flatnonzero(touch & (own_labels[near] == labels[rows, None])), max(len(near), 1)
+        )
         one, other = rows[one], second[near[other]]
         yield one[one != other], other[one != other]

@@ -1,12 +1,12 @@
 """An audit as one HTML page, with no script and nothing to fetch."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
 from html import escape
 
 import numpy as np
 
-from samebits.check.audit import Row
+from samebits.check.audit import AGREEMENT, Audit, Row
 from samebits.check.causes import EXCUSES
 from samebits.check.comparison import Difference
 from samebits.check.report import argument_lines, heading, smallest_title
@@ -27,7 +27,7 @@ th, td { text-align: left; padding: .3rem .7rem .3rem 0; border-bottom: 1px soli
 .same { color: var(--good); } .mild { color: var(--mild); } .bad { color: var(--bad); }
 section { display: flex; flex-wrap: wrap; gap: .5rem 1.5rem; background: var(--card); border-radius: 8px;
   border: 1px solid var(--line); padding: 1rem; margin: 1rem 0; }
-section > div { flex: 1 1 24rem; min-width: 0; } figure { flex: 0 1 300px; margin: 0; }
+section > div { flex: 1 1 24rem; min-width: 0; } figure { flex: 0 1 330px; margin: 0; }
 svg { display: block; width: 100%; } svg text { font-size: 11px; fill: var(--ink); }
 .box { fill-opacity: .12; stroke-width: 2; } .bar { fill: var(--first); }
 .n0 { color: var(--first); fill: var(--first); stroke: var(--first); }
@@ -36,7 +36,8 @@ svg { display: block; width: 100%; } svg text { font-size: 11px; fill: var(--ink
 _WIDTH, _HEIGHT, _MARGIN = 300, 150, 6
 
 
-def page(rows: Sequence[Row], devices: Sequence[str], notes: Sequence[str]) -> str:
+def page(audit: Audit) -> str:
+    rows, devices = audit.rows, audit.devices
     cards: list[str] = []
     lines = []
     for row in rows:
@@ -44,7 +45,7 @@ def page(rows: Sequence[Row], devices: Sequence[str], notes: Sequence[str]) -> s
         cards += [_card(row, each, first + place) for place, each in enumerate(row.differences)]
         cells = [escape(text) for text in (row.peer, row.operator, row.exercise)]
         cells += [_cell(row, device, first) for device in devices]
-        cells += [{None: "", True: "yes", False: "<b>no</b>"}[row.devices_agree]] * (len(devices) > 1)
+        cells += [AGREEMENT[row.devices_agree]] * (len(devices) > 1)
         lines.append("<tr>" + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>")
     titles = ["Peer", "Operator", "Input", *devices] + ["Devices agree"] * (len(devices) > 1)
     head = "<tr>" + "".join(f"<th>{escape(title)}</th>" for title in titles) + "</tr>"
@@ -54,13 +55,17 @@ def page(rows: Sequence[Row], devices: Sequence[str], notes: Sequence[str]) -> s
         return f'<div class="scroll"><table>{head}{"".join(chosen)}</table></div>' if chosen else ""
 
     same = sum(not row.differences for row in rows)
+    tallies = [
+        f"<b>{escape(peer)}</b> {sum(bool(row.differences) for row in rows if row.peer == peer)} of {count}"
+        for peer, count in Counter(row.peer for row in rows).items()
+    ]
     return "\n".join(
         [
             '<!doctype html><html lang="en"><head><meta charset="utf-8"><title>samebits audit</title>',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"<style>{_STYLE}</style></head><body><h1>samebits audit</h1>",
-            f"<p>{len(rows) - same} of {len(rows)} calls differ from samebits' reference.</p>",
-            *(f'<p class="soft">{escape(note)}</p>' for note in notes),
+            f"<p>Calls that differ from the reference: {', '.join(tallies) or 'none ran'}.</p>",
+            *(f'<p class="soft">{escape(note)}</p>' for note in audit.notes()),
             table(differing=True),
             f"<details><summary>The {same} with the same bytes</summary>{table(differing=False)}</details>"
             * bool(same),
@@ -109,7 +114,7 @@ def _card(row: Row, difference: Difference, number: int) -> str:
 def _boxes(rows: list[int], boxes: list[list[float]]) -> str:
     corners = np.array(boxes, np.float64).reshape(-1, 2, 2)
     caption = "<br>".join(
-        f'<b class="n{place}">Box {row}</b> {", ".join(f"{value:.6g}" for value in box)}'
+        f'<b class="n{place}">Box {row}</b> {", ".join(f"{value:.5g}" for value in box)}'
         for place, (row, box) in enumerate(zip(rows, boxes, strict=True))
     )
     low = corners.min((0, 1))

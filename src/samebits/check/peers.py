@@ -134,6 +134,8 @@ def missing_modules(name: str) -> list[str]:
 def known_peer(name: str) -> Peer:
     modules, functions = KNOWN[name]
     no_gpu = None if name in ("samebits", "torchvision") else "its CPU code is audited"
+    if name == "samebits" and not find_spec("triton"):
+        no_gpu = "Triton is not installed"
     version = str(importlib.import_module(modules[0]).__version__)
     return Peer(name, version, functions(), name == "torchvision", no_gpu)
 

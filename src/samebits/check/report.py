@@ -37,10 +37,11 @@ class Report:
         settings: Settings,
         comparisons: list[Comparison],
         not_checked: list[str],
+        notes: list[str],
     ) -> None:
         self._op, self._sides, self._dtypes, self._settings = op, sides, dtypes, settings
         self._differences = [each for comparison in comparisons for each in comparison.differences]
-        self._not_checked = not_checked
+        self._not_checked, self._notes = not_checked, notes
 
     @property
     def ok(self) -> bool:
@@ -64,6 +65,7 @@ class Report:
                 "causes": sorted(self.causes),
                 "checked": list(map(str, self._sides)),
                 "not_checked": self._not_checked,
+                "notes": self._notes,
                 "findings": list(map(as_data, self._differences)),
             }
         )
@@ -82,7 +84,7 @@ class Report:
 
     def __str__(self) -> str:
         lines = [f"{self._headline()}.", *_wrapped(self._scope(), "")]
-        lines += [f"Not checked: {line}." for line in self._not_checked]
+        lines += [f"Not checked: {line}." for line in self._not_checked] + self._notes
         for each in self._differences:
             lines += ["", *as_lines(each, show_types=len(self._dtypes) > 1)]
         return "\n".join(lines)

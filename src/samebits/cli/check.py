@@ -7,9 +7,10 @@ import typer
 
 import samebits
 from samebits.check.cases import CASES
+from samebits.check.devices import gpu_names
 from samebits.check.fingerprints import mismatch, shipped
 from samebits.check.report import as_json
-from samebits.cli.verdicts import Status, chosen_devices, device_names, status_of, table, with_progress
+from samebits.cli.verdicts import Status, chosen_devices, is_chosen, status_of, table, with_progress
 
 
 def run_check(wanted: list[str] | None, operators: list[str], in_json: bool) -> Status:
@@ -17,11 +18,7 @@ def run_check(wanted: list[str] | None, operators: list[str], in_json: bool) -> 
     if not find_spec("triton"):
         not_checked += [f"{device}: Triton is not installed" for device in devices if device != "cpu"]
         devices = [device for device in devices if device == "cpu"]
-    cases = [
-        case
-        for case in CASES
-        if not operators or {case.operator, case.operator.removesuffix("_backward")} & {*operators}
-    ]
+    cases = [case for case in CASES if is_chosen(case.operator, operators)]
     cases.sort(key=lambda case: case.operator)
     fingerprints, failures = shipped(), []
     counts: dict[str, dict[str, dict[str, int]]] = {}
@@ -33,7 +30,7 @@ def run_check(wanted: list[str] | None, operators: list[str], in_json: bool) -> 
         count["matching"] += problem is None
         failures += [{"case": case.name, "device": device, "problem": problem}] * (problem is not None)
 
-    status, names = status_of(bool(failures), not_checked), device_names(devices)
+    status, names = status_of(bool(failures), not_checked), gpu_names(devices)
     if in_json:
         facts = {
             "version": samebits.__version__,

@@ -15,7 +15,7 @@ from rich.table import Table
 
 import samebits
 from samebits.check.arrays import hold
-from samebits.check.devices import gpu_name, gpus
+from samebits.check.devices import gpu_names, gpus
 from samebits.check.fingerprints import digest
 from samebits.cli.files import FileError, replacing
 
@@ -68,8 +68,8 @@ def run_demo(output: Path) -> bool:
 
 def _on_each_device(arrays: list[np.ndarray]) -> Iterator[tuple[str, list[Any]]]:
     yield "cpu", arrays
-    for device in gpus() if find_spec("triton") else ():
-        yield f"{device} {gpu_name(device)}", [hold("", array).as_tensor(device) for array in arrays]
+    for device, name in gpu_names(gpus() if find_spec("triton") else []).items():
+        yield f"{device} {name}", [hold("", array).as_tensor(device) for array in arrays]
 
 
 def _time_nms(boxes: Any, scores: Any, labels: Any) -> tuple[np.ndarray, float]:

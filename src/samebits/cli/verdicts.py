@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from samebits.check.devices import gpu_name, gpus, sorted_out
+from samebits.check.devices import gpus, sorted_out
 from samebits.check.operators import OPERATORS
 
 T = TypeVar("T")
@@ -32,8 +32,9 @@ def chosen_devices(wanted: list[str] | None) -> tuple[list[str], list[str]]:
         raise typer.BadParameter(str(error), param_hint="--device") from None
 
 
-def device_names(devices: Sequence[str]) -> dict[str, str]:
-    return {device: gpu_name(device) for device in devices if device != "cpu"}
+def is_chosen(operator: str, chosen: Sequence[str]) -> bool:
+    """An operator's gradient goes with it."""
+    return not chosen or operator in chosen or operator.removesuffix("_backward") in chosen
 
 
 def chosen_operators(wanted: list[str] | None) -> list[str]:

@@ -33,7 +33,7 @@ def receive(name: str, value: Array, dtypes: frozenset[str] = NUMBERS) -> Operan
         torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
         if torch is not None and isinstance(value, torch.Tensor):
             return _receive_tensor(torch, name, value, dtypes)
-        value = _to_numpy(name, value)
+        value = to_numpy(name, value)
     return Operand(name, value, _checked_dtype(name, value.dtype, dtypes), None, False)
 
 
@@ -102,7 +102,7 @@ def _receive_tensor(torch: ModuleType, name: str, tensor: Any, dtypes: frozenset
     return Operand(name, (tensor.detach() if tensor.requires_grad else tensor).numpy(), dtype, None, True)
 
 
-def _to_numpy(name: str, value: object) -> np.ndarray:
+def to_numpy(name: str, value: object) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} must not be a masked array: fill or drop the masked rows first")
     if not isinstance(value, (list, tuple, np.ndarray)):

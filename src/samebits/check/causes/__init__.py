@@ -47,8 +47,13 @@ def _with_the_right_side(finding: Finding, trial: Trial, contract: Outputs) -> F
     name = finding.evidence.get("output", "")
     for side, outputs in (trial.baseline, trial.expected), (trial.other, trial.found):
         if name in contract and agree(contract[name], outputs[name], None):
-            return finding._replace(
-                message=f"{finding.message} samebits' contract gives the result of {side}."
+            obvious = str(getattr(side.function, "__module__", "")).startswith(
+                ("samebits.ops", "samebits.reference")
+            )
+            return (
+                finding
+                if obvious
+                else finding._replace(message=f"{finding.message} samebits agrees with {side}.")
             )
     return finding
 

@@ -33,8 +33,6 @@ def explain_edges(trial: Trial) -> Finding | None:
     if call.operator is None or "roi_align" not in call.operator.name:
         return None
     arguments = call.plain()
-    if any(map(floats.is_16_bit, call.float_types)):  # every sample is then within rounding of some edge
-        return None
     lists = {name: held for name, held in call.arrays.items() if name.startswith("boxes") and held.is_float}
     edges = [edge for name, held in lists.items() for edge in _edges(name, held.values, arguments)]
     if not edges:
@@ -68,7 +66,8 @@ def _moved(call: Call, edges: list[_Edge], step: float) -> Call:
         if not rows:
             return held
         values = held.values.astype(np.float64)
-        values[rows, -4:] += step * np.array([1, 1, 2, 2])  # the size changes too
+        least = floats.spacing(np.abs(values[rows, -4:]).max(1, keepdims=True), held.dtype)
+        values[rows, -4:] += np.copysign(np.maximum(least, abs(step)), step) * [1, 1, 2, 2]  # a new size too
         return held.holding(values)
 
     return call.changed(move)
@@ -86,9 +85,9 @@ def _likeliest(trial: Trial, edges: list[_Edge]) -> _Edge:
 def _maps(arguments: dict[str, Any]) -> list[tuple[float, tuple[int, int]]]:
     """The scale, height and width of each map."""
     if "features" in arguments:
-        pairs = zip(arguments["scales"], (level.shape for level in arguments["features"]), strict=True)
+        pairs = zip(arguments["scales"], map(np.shape, arguments["features"]), strict=True)
     else:
-        shape = arguments["input"].shape if "input" in arguments else arguments["input_shape"]
+        shape = np.shape(arguments["input"]) if "input" in arguments else arguments["input_shape"]
         pairs = zip([arguments["spatial_scale"]], [shape], strict=True)
     down, across = axes_of(arguments["layout"])[1:3]
     return [(abs(float(scale)) or 1.0, (shape[down], shape[across])) for scale, shape in pairs]

@@ -14,10 +14,9 @@ from samebits.check import floats
 from samebits.check.arrays import Held
 from samebits.check.calls import Call, nudge_ulps
 from samebits.check.sides import Outputs
-from samebits.check.trial import Finding, Trial, alike, counted
+from samebits.check.trial import Finding, Trial, alike
 from samebits.ops.reduce import operation_name
 
-_NUDGES = 8  # at most. A value's shift is random, so one run may understate it
 _SCALED_TO = 16, 1 / 8  # largest inputs at which a product, and then also a long sum, stays within 16 bits
 
 Masks = dict[str, np.ndarray]
@@ -42,7 +41,8 @@ def only_rounding(trial: Trial, dtype: str | None = None) -> bool:
 def beyond_rounding(trial: Trial, masks: Masks, dtype: str | None = None) -> Masks:
     """Those of the marked values that rounding does not explain: in `dtype`, or else in the call's types."""
     gauges = {name: _Gauge(trial, name, mask, dtype) for name, mask in masks.items()}
-    for seed in range(_NUDGES):
+    # A shift is random, and the more values there are, the longer one of them can be unlucky.
+    for seed in range(8 + sum(mask.size for mask in masks.values()).bit_length() // 2):
         if not any(gauge.in_doubt() for gauge in gauges.values()):
             break
         moved = trial.baseline.run(trial.call.nudged(seed, dtype))
@@ -72,7 +72,8 @@ class _Gauge:
         dtype = dtype or min(trial.call.float_types | {expected.dtype}, key=floats.precision)
         data = max((held.values for held in trial.call.arrays.values()), key=np.size, default=np.empty(0))
         scale = max(floats.largest_finite(self._values), _typical(data))
-        self._small = math.sqrt(floats.roundoff(dtype)) * scale  # half of the bits are still right
+        self._half_the_bits = math.sqrt(floats.roundoff(dtype))
+        self._small = self._half_the_bits * scale
         self._unit = nudge_ulps(dtype) * floats.spacing(self._values, dtype)
         self._factor = nudge_ulps(dtype) + math.sqrt(data.size / max(mask.size, 1))  # errors of a long sum
         self.allow_for(self._values)
@@ -84,12 +85,16 @@ class _Gauge:
         if self.in_doubt():
             shift = np.abs(moved - self._values)
             shift = np.where(shift <= self._small, shift, 0)  # more is a decision that flipped
-            allowed = np.minimum(self._factor * (self._unit + shift), self._small)
+            allowed = self._factor * (self._unit + shift)
+            # Terms can cancel in a value's shift and not in its error. Its neighbours then speak for it.
+            usual = np.minimum(_typical(shift[shift > 0]), self._half_the_bits * np.abs(self._values))
+            allowed = np.minimum(np.maximum(allowed, usual), self._small)
             self.left = self.left & ~(self._gap <= allowed)
 
 
 def _typical(values: np.ndarray) -> float:
-    finite = values[np.isfinite(values)]
+    sample = values.ravel()[:: values.size // 10_007 + 1]
+    finite = sample[np.isfinite(sample)]
     return float(np.median(np.abs(finite.astype(np.float64)))) if finite.size else 0.0
 
 
@@ -102,7 +107,7 @@ def _reduction(call: Call) -> str | None:
 def _halfway_means(call: Call, shape: tuple[int, ...]) -> np.ndarray:
     """Where one rounding of a mean, in float32, can pick the other whole number."""
     arguments = call.plain()
-    means = arguments["src"].mean(arguments["dim"], np.float64)
+    means = np.mean(arguments["src"], arguments["dim"], np.float64)
     if means.size != math.prod(shape):
         return np.zeros(shape, bool)
     return (np.abs(means % 1 - 0.5) <= 2 * floats.spacing(means, "float32")).reshape(shape)
@@ -114,6 +119,10 @@ def _collapsed(trial: Trial, name: str) -> np.ndarray:
     return np.asarray((np.isfinite(one) != np.isfinite(other)) | ((one == 0) != (other == 0)))
 
 
+def _finite(trial: Trial, name: str) -> np.ndarray:
+    return np.asarray(np.isfinite([held.values for held in trial.pair(name)]).all(0))
+
+
 def _overflowed(trial: Trial, left: Masks) -> Masks:
     wrapped = {name: mask for name, mask in left.items() if _wrapped(trial, name, mask)}
     suspects = {name: mask & _collapsed(trial, name) for name, mask in left.items()}
@@ -122,15 +131,17 @@ def _overflowed(trial: Trial, left: Masks) -> Masks:
         return wrapped
 
     def cured(rerun: Trial | None) -> bool:
+        """A zero is not cured by the other side's giving one too."""
         return rerun is not None and not any(
-            (mask & _collapsed(rerun, name)).any() for name, mask in suspects.items()
+            (
+                mask & (_collapsed(rerun, name) | (_finite(trial, name) & (rerun.found[name].values == 0)))
+            ).any()
+            for name, mask in suspects.items()
         )
 
     inputs = [held.values for held in trial.call.arrays.values()]
     largest, most = max(map(floats.largest_finite, inputs), default=0), max(map(np.size, inputs), default=0)
-    infinite = not all(
-        np.isfinite(held.values[mask]).all() for name, mask in suspects.items() for held in trial.pair(name)
-    )
+    infinite = not all(_finite(trial, name)[mask].all() for name, mask in suspects.items())
     if not infinite and largest * max(8 * largest, most) < floats.FLOAT16_MAX:  # no area or sum gets there
         return wrapped
     factors = [2.0 ** -math.ceil(math.log2(largest / size)) for size in _SCALED_TO if largest > size]
@@ -140,6 +151,12 @@ def _overflowed(trial: Trial, left: Masks) -> Masks:
     if "float16" in trial.call.float_types:
         in_16_bits = infinite or cured(trial.rerun(trial.call.cast("float32")))
     else:
+        larger = (trial.rerun(trial.call.scaled(factor)) for factor in (2, 16))
+        if not all(
+            each and all(_collapsed(each, name)[mask].all() for name, mask in suspects.items())
+            for each in larger
+        ):
+            return wrapped  # what overflows goes on doing so
         in_16_bits = _fit_float16(smaller.expected) or _fit_float16(smaller.found)
         in_16_bits = in_16_bits or (not only_rounding(smaller) and only_rounding(smaller, "float16"))
     return wrapped | suspects if in_16_bits else wrapped
@@ -198,8 +215,10 @@ def _wrong(trial: Trial, name: str, mask: np.ndarray) -> Finding:
 
 
 def _share(name: str, mask: np.ndarray) -> str:
+    if mask.size == 1:
+        return f"{name} differs"
     count = int(mask.sum())
-    return f"{count:,} of {counted(mask.size, 'value')} in {name} {'differs' if count == 1 else 'differ'}"
+    return f"{count:,} of {mask.size:,} values in {name} {'differs' if count == 1 else 'differ'}"
 
 
 def _worst(trial: Trial, name: str, mask: np.ndarray) -> tuple[str, dict[str, Any]]:
@@ -212,5 +231,5 @@ def _worst(trial: Trial, name: str, mask: np.ndarray) -> tuple[str, dict[str, An
         "values": mask.size,
         "worst": {"index": list(place), "baseline": one[place].item(), "other": other[place].item()},
     }
-    where = f" is at {list(place)}" if place else ""
-    return f"The largest gap{where}: {other[place]!s} against {one[place]!s}.", evidence
+    where = f"The largest gap is at {list(place)}:" if mask.size > 1 else "It is"
+    return f"{where} {other[place]!s} against {one[place]!s}.", evidence

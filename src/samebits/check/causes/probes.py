@@ -13,28 +13,45 @@ from samebits.check.causes.selection import MAX_DRIFT, Fault, Leeway, Reach
 from samebits.check.sides import Outputs, Side
 
 
+class Attempt(NamedTuple):
+    """One side's result for one call."""
+
+    side: Side
+    call: Call
+    images: list[Image]
+    outputs: Outputs
+    leeway: Leeway
+
+
 class Verdict(NamedTuple):
+    attempt: Attempt
     answers: list[Answer]
     fault: Fault | None = None
     image: int = 0  # where the fault is
 
 
-def judged(images: list[Image], outputs: Outputs, leeway: Leeway) -> Verdict:
+def judged(attempt: Attempt, reach: Reach = Reach.ROUNDING) -> Verdict:
     answers = []
-    for number, image in enumerate(images):
+    for number, image in enumerate(attempt.images):
         try:
-            answers.append(image.read(outputs))
+            answers.append(image.read(attempt.outputs))
         except UnreadableError as error:
-            return Verdict([], Fault(str(error)), number)
-        if fault := image.selection.fault(answers[-1].kept, leeway):
-            return Verdict([], fault, number)
-    return Verdict(answers)
+            return Verdict(attempt, [], Fault(str(error)), number)
+        if fault := image.selection.fault(answers[-1].kept, attempt.leeway._replace(reach=reach)):
+            return Verdict(attempt, [], fault, number)
+    return Verdict(attempt, answers)
 
 
-def tried(side: Side, call: Call, leeway: Leeway) -> Verdict | None:
+def retried(
+    attempt: Attempt, call: Call, reach: Reach = Reach.ROUNDING, slack: float = 0.0
+) -> Verdict | None:
     """None if the side refuses the changed input."""
-    outputs = side.run(call)
-    return None if isinstance(outputs, Exception) else judged(images_of(call), outputs, leeway)
+    outputs = attempt.side.run(call)
+    if isinstance(outputs, Exception):
+        return None
+    return judged(
+        Attempt(attempt.side, call, images_of(call), outputs, attempt.leeway._replace(slack=slack)), reach
+    )
 
 
 def untied(call: Call) -> Call:
@@ -80,9 +97,9 @@ def is_inclusive(side: Side, call: Call) -> bool | None:
     return counts == [2, 1]
 
 
-def cure_for_overflow(side: Side, call: Call, leeway: Leeway) -> str | None:
+def cure_for_overflow(attempt: Attempt) -> str | None:
     """A change that leaves every IoU as it is, after which the side's answer is valid."""
-    cures = {}
+    call, cures = attempt.call, {}
     if "float16" in call.float_types:
         cures["are widened to float32"] = call.cast("float32"), Reach.ROUNDING
     boxes = call.arrays.get("boxes")
@@ -96,7 +113,7 @@ def cure_for_overflow(side: Side, call: Call, leeway: Leeway) -> str | None:
         smaller = boxes.holding(boxes.values / np.float64(divisor))
         cures[f"are divided by {divisor}"] = call.given({"boxes": smaller}), Reach.FLOAT16
     for cure, (changed, reach) in cures.items():
-        verdict = tried(side, changed, leeway._replace(reach=reach))
+        verdict = retried(attempt, changed, reach)
         if verdict is not None and verdict.fault is None:
             return cure
     return None

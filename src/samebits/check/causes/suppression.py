@@ -13,11 +13,11 @@ import numpy as np
 
 from samebits.check import floats
 from samebits.check.causes import probes
-from samebits.check.causes.probes import Verdict
+from samebits.check.causes.probes import Attempt, Verdict
 from samebits.check.causes.readings import Answer, Image
 from samebits.check.causes.selection import MAX_DRIFT, Leeway, Reach, Selection
 from samebits.check.overlaps import exact_iou, pair_iou
-from samebits.check.sides import Outputs, Side
+from samebits.check.sides import Side
 from samebits.check.trial import Finding, Trial, counted
 
 
@@ -41,48 +41,44 @@ class _Tracing:
 
 def explain_suppression(trial: Trial, images: list[Image]) -> list[Finding] | None:
     """None if the sides choose the same boxes, so that any difference is in the numbers."""
-    sides, results = (trial.baseline, trial.other), (trial.expected, trial.found)
+    sides = trial.baseline, trial.other
     inclusive = [probes.is_inclusive(side, trial.call) for side in sides]
-    leeways = [Leeway(inclusive=bool(each)) for each in inclusive]
-    verdicts = [probes.judged(images, *each) for each in zip(results, leeways, strict=True)]
-    faults = [
-        _fault(trial, images, *each)
-        for each in zip(sides, results, leeways, verdicts, strict=True)
-        if each[3].fault
+    attempts = [
+        Attempt(side, trial.call, images, outputs, Leeway(inclusive=bool(includes)))
+        for side, outputs, includes in zip(sides, (trial.expected, trial.found), inclusive, strict=True)
     ]
-    if faults:
-        return faults
-    if _same(*verdicts):
+    first, second = map(probes.judged, attempts)
+    if first.fault or second.fault:
+        return [_invalid(verdict) for verdict in (first, second) if verdict.fault]
+    if _same(first, second):
         return None
 
-    untied = [
-        probes.tried(side, probes.untied(trial.call), leeway)
-        for side, leeway in zip(sides, leeways, strict=True)
-    ]
+    untied_call = probes.untied(trial.call)
+    untied = [probes.retried(attempt, untied_call) for attempt in attempts]
     ties_alone = untied[0] is not None and untied[1] is not None and _same(untied[0], untied[1])
     tracing = _Tracing()
     for number, image in enumerate(images):
-        answers = verdicts[0].answers[number], verdicts[1].answers[number]
-        _trace(tracing, number, image.selection, answers, inclusive, ties_alone)
+        _trace(
+            tracing,
+            number,
+            image.selection,
+            (first.answers[number], second.answers[number]),
+            inclusive,
+            ties_alone,
+        )
     causes = list(dict.fromkeys(root.cause for root in tracing.roots))
 
-    retrials = []
-    if "tie-order" in causes:
+    retrials = [("the ties broken", verdict) for verdict in untied]
+    if causes != ["tie-order"] or not ties_alone:
         retrials += [
-            (side, verdict, "With the ties broken") for side, verdict in zip(sides, untied, strict=True)
+            ("the threshold moved off the pairs in question", probes.retried(attempt, call, slack=MAX_DRIFT))
+            for call in probes.off_the_threshold(trial.call, images[0].selection.threshold)
+            for attempt in attempts
         ]
-    if causes != ["tie-order"]:
-        for call in probes.off_the_threshold(trial.call, images[0].selection.threshold):
-            for side, leeway in zip(sides, leeways, strict=True):
-                verdict = probes.tried(side, call, leeway._replace(slack=MAX_DRIFT))
-                retrials.append((side, verdict, "With the threshold moved off the pairs in question"))
-    for side, verdict, change in retrials:
+    for change, verdict in retrials:
         if verdict is not None and verdict.fault is not None:
-            text = f"The difference looks like {' and '.join(causes)}, but is not. {change}, {side}"
-            return [
-                Finding("wrong-result", f"{_where(images, verdict.image)}{text} {verdict.fault.text}.", {})
-            ]
-    return [_explained(cause, tracing, images, sides, verdicts) for cause in causes] or None
+            return [_invalid(verdict, f"This looks like {' and '.join(causes)}, but is not. With {change}, ")]
+    return [_explained(cause, tracing, images, sides) for cause in causes] or None
 
 
 def _same(first: Verdict, second: Verdict) -> bool:
@@ -92,22 +88,18 @@ def _same(first: Verdict, second: Verdict) -> bool:
     )
 
 
-def _fault(
-    trial: Trial, images: list[Image], side: Side, outputs: Outputs, leeway: Leeway, verdict: Verdict
-) -> Finding:
-    cause, proof = "wrong-result", ""
-    if probes.judged(images, outputs, leeway._replace(reach=Reach.OVERFLOW)).fault is None:
-        narrow = probes.judged(images, outputs, leeway._replace(reach=Reach.FLOAT16))
-        if narrow.fault is not None and (cure := probes.cure_for_overflow(side, trial.call, leeway)):
+def _invalid(verdict: Verdict, preface: str = "") -> Finding:
+    attempt, cause, proof = verdict.attempt, "wrong-result", ""
+    if probes.judged(attempt, Reach.OVERFLOW).fault is None:
+        narrow = probes.judged(attempt, Reach.FLOAT16)
+        if narrow.fault is not None and (cure := probes.cure_for_overflow(attempt)):
             cause, verdict, proof = "overflow", narrow, f" Its answer is valid once the boxes {cure}."
     assert verdict.fault is not None
-    selection, rows = images[verdict.image].selection, verdict.fault.rows
-    if cause == "overflow" and len(rows) == 2:
-        area = selection.area_sum(*np.array(rows)[:, None])[0]
-        if area > 2**15:
-            proof = f" Their areas add up to {area:,.0f}, which is too much for 16 bits.{proof}"
-    message = f"{_where(images, verdict.image)}{side} {verdict.fault.text}.{proof}"
-    return Finding(cause, message, {"invalid": str(side), **_boxes(selection, verdict.image, rows)})
+    selection, rows = attempt.images[verdict.image].selection, verdict.fault.rows
+    if cause == "overflow" and len(rows) == 2 and (area := selection.area_sum(*np.array(rows))) > 2**15:
+        proof = f" Their areas add up to {area:,.0f}, which is too much for 16 bits.{proof}"
+    message = f"{_where(attempt.images, verdict.image)}{preface}{attempt.side} {verdict.fault.text}.{proof}"
+    return Finding(cause, message, {"invalid": str(attempt.side), **_boxes(selection, verdict.image, rows)})
 
 
 def _trace(
@@ -120,16 +112,18 @@ def _trace(
 ) -> None:
     ranks = selection.ranks.tolist()
     kept = [set(answer.kept.tolist()) for answer in answers]
-    rivals: dict[int, list[tuple[int, bool]]] = {row: [] for row in kept[0] ^ kept[1]}
+    rivals: dict[int, list[tuple[int, bool, float]]] = {row: [] for row in kept[0] ^ kept[1]}
     for dropper, answer in enumerate(answers):
         dropped = np.array(sorted(kept[1 - dropper] - kept[dropper]), np.int64)
         for batch in selection.suppressions(answer.kept, dropped, Leeway(inclusive=bool(inclusive[dropper]))):
-            for rival, row, must in zip(*(each.tolist() for each in batch), strict=True):
-                rivals[row].append((rival, must))
+            columns = *batch, pair_iou(selection.boxes, *batch[:2], selection.metric)
+            for rival, row, must, iou in zip(*(each.tolist() for each in columns), strict=True):
+                rivals[row].append((rival, must, iou))
 
-    def likelihood(row: int, rival: int, must: bool) -> tuple[bool, ...]:
+    def likelihood(row: int, rival: int, must: bool, iou: float) -> tuple[float, ...]:
         """Least for the likeliest suppressor. One that both sides keep is a pair decided differently."""
-        return ties_alone and rival not in rivals, ranks[rival] > ranks[row], not must, rival not in rivals
+        shared = rival not in rivals
+        return ties_alone and shared, ranks[rival] > ranks[row], not must, -iou, shared
 
     cut = [selection.is_cut(answer.kept) | ~selection.required for answer in answers]
     causes: dict[int, str] = {}
@@ -177,9 +171,7 @@ def _threshold_cause(
     return "threshold-inclusive" if dropper and not keeper and threshold in overlaps else "threshold-rounding"
 
 
-def _explained(
-    cause: str, tracing: _Tracing, images: list[Image], sides: tuple[Side, Side], verdicts: list[Verdict]
-) -> Finding:
+def _explained(cause: str, tracing: _Tracing, images: list[Image], sides: tuple[Side, Side]) -> Finding:
     roots = [root for root in tracing.roots if root.cause == cause]
     first, decided = roots[0], sum(not root.reordered for root in roots)
     selection, (winner, loser) = images[first.image].selection, first.rows
@@ -206,7 +198,7 @@ def _explained(
     text = f"Boxes {winner} and {loser} have an exact IoU of {float(exact)!r}, {place} the threshold of "
     text += f"{selection.threshold}: {dropper} suppresses {loser}, and {keeper} keeps it. "
     if cause == "threshold-inclusive":
-        text += "The first tests IoU >= threshold, and the second IoU > threshold. "
+        text += f"{dropper} tests IoU >= threshold, and {keeper} IoU > threshold. "
     text += f"{counted(decided, 'pair is', 'pairs are')} decided differently, and {following}."
     evidence |= {"iou": float(exact), "threshold": selection.threshold, "distance": distance}
     return Finding(cause, _where(images, first.image) + text, evidence)
