@@ -187,6 +187,17 @@ def test_a_sample_that_a_bug_moves_off_the_map_is_no_overflow():
     assert check(samebits.roi_align, shifted, *inputs, op="roi_align").causes == {"wrong-result"}
 
 
+def test_a_gradient_that_varies_does_not_hide_a_sample_on_the_edge():
+    draw = Generator(0)
+
+    def racing(maps, boxes, *options):
+        maps.register_hook(lambda grad: grad * float(draw.uniform(1, 1 + 1e-6)))
+        return samebits.roi_align(maps.double(), boxes, *options).float()
+
+    report = check(samebits.roi_align, racing, *REGIONS, op="roi_align", gradients=True, devices="cpu")
+    assert report.causes == {"nondeterministic", "threshold-rounding"}
+
+
 def test_float16_regions_have_edges_too():
     inputs = *testing.border_regions(12, seed=9)[:4], 2, True
     testing.assert_consistent(samebits.roi_align, inputs, op="roi_align", dtypes=["f2", "f8"])

@@ -239,7 +239,8 @@ def test_shifting_by_label_can_collide_or_overflow():
     colliding = np.float32([[0, 0, 10, 10], [-11, -11, -1, -1]]), scores, labels, 0.5
     assert check(planted.shifted_by_label, colliding, "batched_nms").causes == {"wrong-result"}
     overflowing = np.float16([[990, 0, 1000, 10], [990, 0, 1000, 9]]), scores, np.array([80, 80]), 0.5
-    assert check(planted.shifted_by_label, overflowing, "batched_nms").causes == {"overflow"}
+    finding = only_finding(check(planted.shifted_by_label, overflowing, "batched_nms"))
+    assert (finding["cause"], "label would add 80,080" in finding["message"]) == ("overflow", True)
 
 
 def test_indices_of_another_type_or_shape():

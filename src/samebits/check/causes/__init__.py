@@ -72,8 +72,9 @@ def _findings(trial: Trial) -> list[Finding]:
     if shapes:
         return findings
     numbers = explain_numbers(trial)
-    if any(finding.cause == "wrong-result" for finding in numbers) and (edge := explain_edges(trial)):
-        numbers = [edge]
+    wrong = [finding for finding in numbers if finding.cause == "wrong-result"]
+    if wrong and (edge := explain_edges(trial)):
+        numbers = [edge._replace(evidence={"output": wrong[0].evidence["output"], **edge.evidence})]
     if findings:  # of course values in two types are rounded differently
         numbers = [finding for finding in numbers if finding.cause != "rounding"]
     return findings + numbers

@@ -180,7 +180,15 @@ class Selection:
             self._known_detours[dtype] = forms
         return self._known_detours[dtype]
 
-    def area_sum(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    def too_large(self, first: int, second: int) -> str:
+        """A sentence on what in this pair is beyond 16 bits."""
+        area = self._area_sum(np.array(first), np.array(second))
+        shift = 0 if self.shifts is None else self.shifts[first] * (self._wide.max() + 1)
+        facts = [f"their areas add up to {area:,.0f}"] * bool(area > 2**15)
+        facts += [f"a shift by their label would add {shift:,.0f}"] * bool(shift > floats.FLOAT16_MAX)
+        return f" They are too large for 16 bits: {', and '.join(facts)}." if facts else ""
+
+    def _area_sum(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         areas = np.abs((self._wide[:, 2:] - self._wide[:, :2]).prod(1))
         return areas[first] + areas[second]
 
@@ -188,7 +196,7 @@ class Selection:
         signed = self.boxes.dtype == np.int16
         most = 2**15 - 1 if signed else floats.FLOAT16_MAX * (1 - 2**-8)  # rounded sides can tip it over
         infinite = ~np.isfinite(np.hstack(self._detours(narrow=True))).all(1)
-        return (self.area_sum(first, second) > most) | infinite[first] | infinite[second]
+        return (self._area_sum(first, second) > most) | infinite[first] | infinite[second]
 
 
 def _error(iou: np.ndarray, unit: float) -> np.ndarray:

@@ -96,8 +96,8 @@ def _invalid(verdict: Verdict, preface: str = "") -> Finding:
             cause, verdict, proof = "overflow", narrow, f" Its answer is valid once the boxes {cure}."
     assert verdict.fault is not None
     selection, rows = attempt.images[verdict.image].selection, verdict.fault.rows
-    if cause == "overflow" and len(rows) == 2 and (area := selection.area_sum(*np.array(rows))) > 2**15:
-        proof = f" Their areas add up to {area:,.0f}, which is too much for 16 bits.{proof}"
+    if cause == "overflow" and len(rows) == 2:
+        proof = selection.too_large(*rows) + proof
     message = f"{_where(attempt.images, verdict.image)}{preface}{attempt.side} {verdict.fault.text}.{proof}"
     return Finding(cause, message, {"invalid": str(attempt.side), **_boxes(selection, verdict.image, rows)})
 
