@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 import samebits
-from samebits.cpu.threads import thread_count
+from samebits import get_num_threads
 
 FORMAT_VERSION = 1
 
@@ -21,7 +21,7 @@ _PACKAGES = {"numpy", "numba", "torch", "torchvision", "triton", "onnxruntime", 
 def describe(device: str) -> dict[str, Any]:
     cpu_info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
-    cpu = f"{model[1] if model else platform.machine()}, {thread_count()} threads"
+    cpu = f"{model[1] if model else platform.machine()}, {get_num_threads()} threads"
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
     versions = {name: installed[name] for name in sorted(installed) if name in _PACKAGES or "opencv" in name}
     return {

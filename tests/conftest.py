@@ -8,8 +8,9 @@ from hypothesis import HealthCheck, settings
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # must be set before Triton is imported
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of a GPU's memory
 
-from tests.devices import CPU, GPU
+from tests.devices import CPU, GPU, needs_gpu
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -31,6 +32,12 @@ def fast_device(request):
     """For inputs that would take the interpreter minutes."""
     if not request.param.is_real:
         pytest.skip("needs a GPU")
+    return request.param
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def real_device(request):
+    """A name, for tests that go through PyTorch's own machinery."""
     return request.param
 
 

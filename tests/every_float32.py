@@ -14,9 +14,9 @@ import numpy as np
 import torch
 import triton.language as tl
 
+from samebits import get_num_threads
 from samebits.cpu import formulas as cpu_formulas
 from samebits.cpu import simd
-from samebits.cpu.threads import thread_count
 from samebits.cuda import formulas as gpu_formulas
 from samebits.cuda.launch import Kernel, blocks
 from samebits.cuda.outputs import write_number
@@ -88,7 +88,7 @@ def check_chunk(start):
 
 def main():
     totals, digest = Counter(), hashlib.sha256()
-    with ThreadPoolExecutor(thread_count()) as pool:
+    with ThreadPoolExecutor(get_num_threads()) as pool:
         for counts, chunk_digest in pool.map(check_chunk, range(0, 2**32, CHUNK)):
             totals.update(counts)
             digest.update(chunk_digest)

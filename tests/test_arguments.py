@@ -24,6 +24,7 @@ def test_public_names():
         "check_consistency",
         "decode_boxes",
         "detect",
+        "get_num_threads",
         "multibox_detection",
         "multibox_prior",
         "multiscale_roi_align",
@@ -32,8 +33,9 @@ def test_public_names():
         "reduce",
         "roi_align",
         "roi_align_backward",
+        "set_num_threads",
     ]
-    assert samebits.torch.__all__ == ["MultiScaleRoIAlign", "RoIAlign"]
+    assert samebits.torch.__all__ == ["MultiScaleRoIAlign", "RoIAlign", "patch_torchvision"]
     assert samebits.testing.__all__ == [
         "assert_consistent",
         "border_regions",
@@ -172,7 +174,7 @@ def test_mixed_devices_are_refused():
 
 def test_a_cuda_tensor_without_triton_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
-    operands._cuda_backend.cache_clear()
+    operands.cuda_backend.cache_clear()
     with pytest.raises(ImportError, match=r"samebits\[cuda\]"):
         GPU.nms(BOXES, SCORES, 0.5)
 

@@ -19,6 +19,7 @@ from samebits.check.cases import CASES
 from samebits.check.inputs import Generator
 from samebits.cli import app, check
 from samebits.cli.demo import EXAMPLE
+from samebits.ops.entry import EAGER
 from tests.devices import needs_gpu, run_python
 
 ABSENT = f"cuda:{torch.cuda.device_count()}"
@@ -54,7 +55,7 @@ def causes_of(data, device="cpu"):
 def test_check_runs_every_case_on_every_device():
     data = data_of("check")
     assert (data["ok"], data["devices"], data["failures"]) == (True, HERE, [])
-    assert set(data["operators"]) > set(samebits.__all__) - {"Report", "check_consistency"}
+    assert set(data["operators"]) > set(EAGER)
     for device in HERE:
         assert sum(each[device]["matching"] for each in data["operators"].values()) == len(CASES)
 
@@ -100,7 +101,7 @@ for command in "check --op box_iou", "audit --op box_iou", "audit torchvision", 
 def test_the_audit_finds_nothing_in_samebits():
     data = data_of("audit samebits")
     assert data["ok"]
-    assert {row["op"] for row in data["rows"]} == set(samebits.__all__) - {"Report", "check_consistency"}
+    assert {row["op"] for row in data["rows"]} == set(EAGER)
     assert all(row["causes"] == {device: [] for device in HERE} for row in data["rows"])
 
 
@@ -180,7 +181,7 @@ def test_a_function_on_tensors_has_its_gradient_audited(folder):
 def test_a_function_without_a_gradient_is_not_blamed_for_that(folder):
     (folder / "own_plain.py").write_text(
         "import numpy as np, samebits\n"
-        "def pool(maps, boxes, *rest): return samebits.roi_align(np.array(maps), np.array(boxes), *rest)"
+        "def pool(maps, boxes, *rest): return samebits.roi_align(*map(np.asarray, (maps, boxes)), *rest)"
     )
     data = data_of("audit own_plain:pool --op roi_align")
     assert (data["ok"], {row["op"] for row in data["rows"]}) == (True, {"roi_align"})

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import samebits
 from samebits import reference
 from samebits.check.inputs import Generator
-from samebits.cpu import simd, suppression, threads
+from samebits.cpu import simd, suppression
 from tests.devices import assert_same_bytes
 
 
@@ -117,7 +117,7 @@ def test_keys_that_differ_only_in_bits_left_out_of_the_fast_sort():
 
 @pytest.mark.parametrize("count", [1, 2, 7])
 def test_any_thread_count(monkeypatch, count):
-    monkeypatch.setattr(threads, "thread_count", lambda: count)
+    monkeypatch.setattr("samebits.thread_limit._chosen", count)
     monkeypatch.setattr(suppression, "BOXES_PER_THREAD", 20)
     draw = Generator(4)
     arrays = draw.detections(1500, per_object=60), draw.scores(1500), draw.integers(40, 1500) ** 2 // 100

@@ -20,7 +20,7 @@ THREADED_WORK = """
 import samebits
 from samebits.check.inputs import Generator
 from samebits.cpu import threads
-threads.thread_count = lambda: 3
+samebits.set_num_threads(3)
 draw = Generator(1)
 arrays = draw.detections(30_000), draw.scores(30_000), draw.integers(50, 30_000)
 expected = samebits.batched_nms(*arrays, 0.5).tobytes()
@@ -70,7 +70,7 @@ def test_an_error_in_shared_work_reaches_the_caller(monkeypatch):
         if stop == 100:
             raise MemoryError
 
-    monkeypatch.setattr(threads, "thread_count", lambda: 4)
+    monkeypatch.setattr("samebits.thread_limit._chosen", 4)
     with pytest.raises(MemoryError):
         threads.share(work, 100, 1)
 
@@ -87,7 +87,7 @@ def test_no_thread_is_still_at_work_when_an_error_arrives(monkeypatch):
         time.sleep(0.1)
         ended.set()
 
-    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+    monkeypatch.setattr("samebits.thread_limit._chosen", 2)
     with pytest.raises(KeyboardInterrupt):
         threads.share(work, 100, 1)
     assert ended.is_set()
@@ -97,7 +97,7 @@ def test_flush_to_zero_changes_nothing_and_is_left_on(monkeypatch):
     draw = Generator(2)
     boxes, scores = draw.detections(1200) * np.float32(1e-22), draw.scores(1200) * np.float32(1e-40)
     expected = reference.nms(boxes, scores, 0.5, score_threshold=1e-42), reference.box_iou(boxes, boxes)
-    monkeypatch.setattr(threads, "thread_count", lambda: 3)
+    monkeypatch.setattr("samebits.thread_limit._chosen", 3)
     threads._new_pool()  # its threads will start while the mode is on
     if not torch.set_flush_denormal(True):
         pytest.skip("this CPU has no flush mode")

@@ -10,7 +10,6 @@ from torchvision.models.detection._utils import BoxCoder
 import samebits
 from samebits import reference
 from samebits.check.inputs import Generator
-from samebits.cpu import threads
 from samebits.reference.exp import exp
 from tests.devices import CPU, GPU, as_numpy, assert_same_bytes, needs_gpu
 
@@ -95,7 +94,7 @@ def test_strided_input(device):
 
 @pytest.mark.parametrize("count", [2, 7])
 def test_any_thread_count(monkeypatch, tune, count):
-    monkeypatch.setattr(threads, "thread_count", lambda: count)
+    monkeypatch.setattr("samebits.thread_limit._chosen", count)
     tune("cpu.decode_boxes", BOXES_PER_THREAD=5)
     assert_as_the_reference(CPU, *inputs((3, 41), (41,)))
 

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = {
     **{name: getattr(samebits, name).__doc__ for name in samebits.__all__},
     **{name: getattr(samebits.testing, name).__doc__ for name in samebits.testing.__all__},
+    "patch_torchvision": samebits.torch.patch_torchvision.__doc__,
     **{page: (ROOT / page).read_text("utf-8") for page in ("README.md", "docs/api.md", "docs/checker.md")},
 }
 

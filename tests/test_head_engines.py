@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 import samebits
 from samebits import reference
 from samebits.check.inputs import Generator
-from samebits.cpu import threads
 from tests.devices import CPU, GPU, as_numpy, assert_same_bytes, needs_gpu
 
 EVERY_CLASS = {"score_threshold": -0.9, "iou_threshold": 0.5, "multi_label": True}
@@ -50,9 +49,9 @@ each_call = pytest.mark.parametrize(("function", "make_arrays"), CALLS.values(),
 @pytest.mark.parametrize("count", [2, 7])
 def test_any_thread_count(monkeypatch, tune, function, make_arrays, count):
     arrays = make_arrays(Generator(1))
-    monkeypatch.setattr(threads, "thread_count", lambda: 1)
+    monkeypatch.setattr("samebits.thread_limit._chosen", 1)
     expected = function(*arrays)
-    monkeypatch.setattr(threads, "thread_count", lambda: count)
+    monkeypatch.setattr("samebits.thread_limit._chosen", count)
     tune("cpu.detect", SCORES_PER_THREAD=1)
     tune("cpu.multibox", SCORES_PER_THREAD=1)
     tune("cpu.proposal", ANCHORS_PER_THREAD=1)

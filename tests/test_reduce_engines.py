@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 import samebits
 from samebits import reference
 from samebits.check.inputs import Generator
-from samebits.cpu import threads
 from samebits.cuda import sweep_plan
 from tests.devices import CPU, GPU, as_numpy, assert_same_bytes, needs_gpu
 
@@ -56,7 +55,7 @@ def test_any_layout(fast_device, dtype, op, shape, order, steps, margin, dim):
 @each_job
 @pytest.mark.parametrize("count", [1, 7])
 def test_any_cut_of_the_work_on_the_cpu(monkeypatch, tune, dtype, op, count):
-    monkeypatch.setattr(threads, "thread_count", lambda: count)
+    monkeypatch.setattr("samebits.thread_limit._chosen", count)
     tune("cpu.reduce", BYTES_PER_THREAD=1, EXACT_VALUES_PER_THREAD=1, MOST_OUTPUTS_AT_ONCE=50)
     tune("cpu.sweep_plan", STRIP=200)
     for shape, dim in (

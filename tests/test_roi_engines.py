@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 import samebits
 from samebits import reference
 from samebits.check.inputs import Generator
-from samebits.cpu import threads
 from samebits.cuda import share_plan
 from samebits.cuda.regions import sampling_of
 from samebits.ops.pooling import checked_pooling
@@ -46,7 +45,7 @@ def assert_agree(library, baseline, arrays, ratio, aligned=True, layout="NCHW"):
 @pytest.mark.parametrize(("layout", "worth_staging"), [("NCHW", 0), ("NCHW", 10**9), ("NHWC", 0)])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_cpu_paths(monkeypatch, tune, thread_count, layout, worth_staging, dtype):
-    monkeypatch.setattr(threads, "thread_count", lambda: thread_count)
+    monkeypatch.setattr("samebits.thread_limit._chosen", thread_count)
     tune(
         "cpu.roi_align",
         PIXELS_PER_SAMPLE_WORTH_STAGING=worth_staging,

@@ -15,6 +15,7 @@ from samebits.ops.nms import batched_nms, nms
 from samebits.ops.proposal import proposal
 from samebits.ops.reduce import reduce
 from samebits.ops.roi_align import multiscale_roi_align, roi_align, roi_align_backward
+from samebits.thread_limit import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "check_consistency",
     "decode_boxes",
     "detect",
+    "get_num_threads",
     "multibox_detection",
     "multibox_prior",
     "multiscale_roi_align",
@@ -32,6 +34,7 @@ __all__ = [
     "reduce",
     "roi_align",
     "roi_align_backward",
+    "set_num_threads",
 ]
 
 if TYPE_CHECKING:  # which would take every misspelt name for one that loads late

@@ -9,7 +9,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 # From bits, because a literal would be parsed as 0 if the mode were on during import.
-_SUBNORMAL: float = struct.unpack("<d", struct.pack("<q", 1))[0]
+SUBNORMAL: float = struct.unpack("<d", struct.pack("<q", 1))[0]
 
 
 def keeps_subnormals(function: Callable[P, R]) -> Callable[P, R]:
@@ -17,7 +17,7 @@ def keeps_subnormals(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def shielded(*args: P.args, **kwargs: P.kwargs) -> R:
-        if _SUBNORMAL + _SUBNORMAL > 0:
+        if SUBNORMAL + SUBNORMAL > 0:
             return function(*args, **kwargs)
         from samebits.cpu import float_mode
 

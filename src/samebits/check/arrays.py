@@ -95,7 +95,7 @@ def hold(name: str, value: Any) -> Held:
         strides = None if value.is_contiguous() else value.stride()
         values = (value.float() if dtype == "bfloat16" else value).numpy(force=True)
     else:
-        values = np.asarray(value)
+        values = np.asarray(value.get() if type(value).__module__.startswith("cupy") else value)
         if values.dtype.kind not in "biuf" or values.itemsize > 8:
             raise TypeError(f"{name} must hold real numbers, got {type(value).__name__} of {values.dtype}")
         packed = values.flags.c_contiguous or any(stride % values.itemsize for stride in values.strides)

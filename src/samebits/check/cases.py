@@ -10,7 +10,6 @@ import numpy as np
 import samebits
 from samebits.check.inputs import Generator
 from samebits.ops import box_iou, decode_boxes
-from samebits.ops.operands import Array, receive
 from samebits.subnormals import keeps_subnormals
 
 
@@ -30,28 +29,9 @@ class Case(NamedTuple):
         return self.make_arrays(Generator(zlib.crc32(self.name.encode())))
 
 
-@keeps_subnormals
-def _box_iou_backward(grad: Array, boxes1: Array, boxes2: Array, fmt: str) -> Array:
-    """What autograd computes for `boxes1`, with no need for PyTorch."""
-    return box_iou.gradient(receive("boxes1", boxes1), receive("boxes2", boxes2), receive("grad", grad), fmt)[
-        0
-    ]
-
-
-@keeps_subnormals
-def _decode_boxes_backward(
-    grad: Array, deltas: Array, anchors: Array, *, weights: Any, image_size: tuple[float, float]
-) -> Array:
-    operands = receive("deltas", deltas), receive("anchors", anchors)
-    coding = decode_boxes.checked_coding(
-        weights, None, decode_boxes.MAX_EXPONENT, operands[0].dtype == "float64"
-    )
-    return decode_boxes.gradient(receive("grad", grad), operands, image_size, coding)
-
-
 _GRADIENTS: dict[str, Callable[..., Any]] = {
-    "box_iou_backward": _box_iou_backward,
-    "decode_boxes_backward": _decode_boxes_backward,
+    "box_iou_backward": box_iou.box_iou_backward,
+    "decode_boxes_backward": decode_boxes.decode_boxes_backward,
 }
 
 

@@ -14,6 +14,7 @@ from samebits.cli.diff import run_diff
 from samebits.cli.files import FileError
 from samebits.cli.nms import Settings, suppress_file
 from samebits.cli.verdicts import Status, chosen_operators
+from samebits.cli.warmup import run_warmup
 from samebits.ops.options import kill_test, real_number
 
 app = typer.Typer(
@@ -87,6 +88,16 @@ def check_command(devices: Devices = None, operators: Operators = None, in_json:
     Exits with 0 if all match, 1 if any does not, and 3 if a device that was asked for is absent.
     """
     raise typer.Exit(run_check(devices, chosen_operators(operators), in_json))
+
+
+@app.command("warmup")
+def warmup_command(devices: Devices = None, operators: Operators = None) -> None:
+    """Compile the kernels into the caches on disk, such as while a container is built.
+
+    Exits with 2 if the cache cannot be written, and 3 if a device that was asked for is absent.
+    """
+    with _reporting_errors(Status.UNUSABLE):
+        raise typer.Exit(run_warmup(devices, chosen_operators(operators)))
 
 
 @app.command("audit")

@@ -1,7 +1,6 @@
 """`samebits check`: this machine's results against the shipped fingerprints."""
 
 import itertools
-from importlib.util import find_spec
 
 import typer
 
@@ -10,14 +9,11 @@ from samebits.check.cases import CASES
 from samebits.check.devices import gpu_names
 from samebits.check.fingerprints import mismatch, shipped
 from samebits.check.report import as_json
-from samebits.cli.verdicts import Status, chosen_devices, is_chosen, status_of, table, with_progress
+from samebits.cli.verdicts import Status, is_chosen, our_devices, status_of, table, with_progress
 
 
 def run_check(wanted: list[str] | None, operators: list[str], in_json: bool) -> Status:
-    devices, not_checked = chosen_devices(wanted)
-    if not find_spec("triton"):
-        not_checked += [f"{device}: Triton is not installed" for device in devices if device != "cpu"]
-        devices = [device for device in devices if device == "cpu"]
+    devices, not_checked = our_devices(wanted)
     cases = [case for case in CASES if is_chosen(case.operator, operators)]
     cases.sort(key=lambda case: case.operator)
     fingerprints, failures = shipped(), []

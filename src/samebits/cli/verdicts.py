@@ -1,7 +1,8 @@
-"""What `check`, `audit` and `diff` share: exit codes, progress, and tables of plain text."""
+"""What the commands that check or run everything share: exit codes, progress, and tables of plain text."""
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
+from importlib.util import find_spec
 from typing import TypeVar
 
 import typer
@@ -30,6 +31,14 @@ def chosen_devices(wanted: list[str] | None) -> tuple[list[str], list[str]]:
         return sorted_out(wanted or ["cpu", *gpus()])
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--device") from None
+
+
+def our_devices(wanted: list[str] | None) -> tuple[list[str], list[str]]:
+    """Those on which samebits itself can run."""
+    devices, absent = chosen_devices(wanted)
+    unfit = [] if find_spec("triton") else [device for device in devices if device != "cpu"]
+    absent += [f"{device}: Triton is not installed" for device in unfit]
+    return [device for device in devices if device not in unfit], absent
 
 
 def is_chosen(operator: str, chosen: Sequence[str]) -> bool:

@@ -10,6 +10,7 @@ import hashlib
 import os
 import pickle
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,13 @@ class KernelCache(NullCache):
     def _path(self, signature: Any, codegen: Any) -> Path:
         variant = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()[:24]
         return _FOLDER / f"{self._name}-{variant}.kernel"
+
+
+def writable_folder() -> Path:
+    """Raises `OSError` if kernels cannot be saved."""
+    _FOLDER.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=_FOLDER).close()
+    return _FOLDER
 
 
 def attach(dispatcher: Any) -> None:

@@ -15,6 +15,7 @@ from samebits.cpu.memory import view
 from samebits.cpu.regions import Regions, describe
 from samebits.cpu.roi_kernels import LANES, transpose, visit
 from samebits.ops.pooling import NCHW, Pooling, Shape
+from samebits.thread_limit import get_num_threads
 
 SAMPLES_PER_THREAD = 400_000  # counting each channel
 
@@ -81,7 +82,7 @@ def _run(backward: bool, maps: np.ndarray, bins: np.ndarray, regions: Regions) -
         )
         return
 
-    slabs_wanted = math.ceil(min(threads.thread_count(), threads_worth) / images)
+    slabs_wanted = math.ceil(min(get_num_threads(), threads_worth) / images)
     slab = LANES * math.ceil(channels / (LANES * slabs_wanted))
     if staged:
         slab = min(slab, LANES * max(SLAB_BYTES // slab_bytes, 1))

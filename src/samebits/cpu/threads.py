@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 from samebits.subnormals import keeps_subnormals
+from samebits.thread_limit import get_num_threads
 
-_MAX_THREADS = 16
 _Job = tuple[Callable[[Any], None], Any]  # a function, and the lock to call it with
 _jobs: queue.SimpleQueue[_Job]
 _helpers: list[threading.Thread]
@@ -28,11 +28,6 @@ def _new_pool() -> None:
 _new_pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_pool)  # a child inherits the pool but not its threads
-
-
-def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_THREADS)
 
 
 @keeps_subnormals  # a new thread inherits the mode of the one that started it
@@ -56,7 +51,7 @@ def share(work: Callable[[int, int], None], size: int, grain: int) -> None:
 
     `grain` is the least part of `size` that is worth waking a thread for.
     """
-    threads = min(size // grain, thread_count()) if size >= 2 * grain else 1
+    threads = min(size // grain, get_num_threads()) if size >= 2 * grain else 1
     if threads == 1:
         work(0, size)
         return

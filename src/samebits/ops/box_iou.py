@@ -5,12 +5,16 @@ import sys
 
 import numpy as np
 
+from samebits.ops.entry import operator
+from samebits.ops.heads import check_shape
 from samebits.ops.operands import (
+    FLOATS,
     NARROW_FLOATS,
     Array,
     Operand,
     backend_for,
     deliver,
+    receive,
     receive_boxes,
     tracks_gradient,
 )
@@ -20,7 +24,7 @@ from samebits.subnormals import keeps_subnormals
 MAX_PAIRS = 2**35
 
 
-@keeps_subnormals
+@operator
 def box_iou(boxes1: Array, boxes2: Array, fmt: str = "xyxy") -> Array:
     """The IoU of every box of `boxes1` with every box of `boxes2`.
 
@@ -52,6 +56,18 @@ def box_iou(boxes1: Array, boxes2: Array, fmt: str = "xyxy") -> Array:
 
         return BoxIou.apply((first, second), fmt, shape, boxes1, boxes2)
     return overlaps((first, second), fmt, shape)
+
+
+@keeps_subnormals
+def box_iou_backward(grad: Array, boxes1: Array, boxes2: Array, fmt: str) -> Array:
+    """What autograd computes for `boxes1`, with no need for it."""
+    own, partners = (
+        receive_boxes("boxes1", boxes1, batched=True),
+        receive_boxes("boxes2", boxes2, batched=True),
+    )
+    pairs = receive("grad", grad, FLOATS)
+    check_shape(pairs, _result_shape(tuple(own.data.shape), tuple(partners.data.shape)), own)
+    return gradient(own, partners, pairs, fmt).reshape(boxes1.shape)
 
 
 def overlaps(operands: tuple[Operand, Operand], fmt: str, shape: tuple[int, ...]) -> Array:

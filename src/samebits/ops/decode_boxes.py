@@ -3,7 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from samebits.ops.heads import ImageSizes, finite_numbers, receive_image_size, rounded
+from samebits.ops.entry import operator
+from samebits.ops.heads import ImageSizes, check_shape, finite_numbers, receive_image_size, rounded
 from samebits.ops.operands import (
     FLOATS,
     NARROW_FLOATS,
@@ -31,7 +32,7 @@ class Coding(NamedTuple):
     wide: bool
 
 
-@keeps_subnormals
+@operator
 def decode_boxes(
     deltas: Array,
     anchors: Array,
@@ -63,18 +64,43 @@ def decode_boxes(
     >>> decode_boxes([[0.5, 0.0, 0.0, 0.0]], [[0, 0, 10, 20]], image_size=(20, 12))
     array([[ 5.,  0., 12., 20.]])
     """
-    moves, bases = receive("deltas", deltas, FLOATS), receive("anchors", anchors)
-    shape = tuple(moves.data.shape)
-    _check_shapes(shape, tuple(bases.data.shape))
-    sizes, size_operands = receive_image_size(image_size, shape[0] if len(shape) > 2 else None)
-    wide = moves.dtype not in NARROW_FLOATS or bases.dtype not in NARROW_FLOATS
-    coding = checked_coding(weights, variances, max_exponent, wide)
-    operands = moves, bases, *size_operands
+    operands, sizes, coding = _checked(deltas, anchors, weights, variances, max_exponent, image_size)
     if tracks_gradient((deltas,)):
         from samebits.torch.autograd import DecodeBoxes
 
         return DecodeBoxes.apply(operands, sizes, coding, deltas)
     return decoded(operands, sizes, coding)
+
+
+@keeps_subnormals
+def decode_boxes_backward(
+    grad: Array,
+    deltas: Array,
+    anchors: Array,
+    *,
+    weights: Any = None,
+    variances: Any = None,
+    max_exponent: float | None = MAX_EXPONENT,
+    image_size: Any = None,
+) -> Array:
+    """What autograd computes, with no need for it."""
+    checked, upstream = (
+        _checked(deltas, anchors, weights, variances, max_exponent, image_size),
+        receive("grad", grad, FLOATS),
+    )
+    check_shape(upstream, tuple(deltas.shape), checked[0][0])
+    return gradient(upstream, *checked)
+
+
+def _checked(
+    deltas: Array, anchors: Array, weights: Any, variances: Any, max_exponent: Any, image_size: Any
+) -> tuple[tuple[Operand, ...], ImageSizes, Coding]:
+    moves, bases = receive("deltas", deltas, FLOATS), receive("anchors", anchors)
+    shape = tuple(moves.data.shape)
+    _check_shapes(shape, tuple(bases.data.shape))
+    sizes, size_operands = receive_image_size(image_size, shape[0] if len(shape) > 2 else None)
+    wide = moves.dtype not in NARROW_FLOATS or bases.dtype not in NARROW_FLOATS
+    return (moves, bases, *size_operands), sizes, _checked_coding(weights, variances, max_exponent, wide)
 
 
 def decoded(operands: tuple[Operand, ...], sizes: ImageSizes, coding: Coding) -> Array:
@@ -106,7 +132,7 @@ def _check_shapes(deltas: tuple[int, ...], anchors: tuple[int, ...]) -> None:
         raise ValueError(f"deltas must hold at most {MAX_BOXES:,} boxes, got {deltas}")
 
 
-def checked_coding(weights: Any, variances: Any, max_exponent: Any, wide: bool) -> Coding:
+def _checked_coding(weights: Any, variances: Any, max_exponent: Any, wide: bool) -> Coding:
     if variances is None:
         factors = (1.0,) * 4 if weights is None else rounded(finite_numbers("weights", weights, 4), wide)
         if 0 in factors:

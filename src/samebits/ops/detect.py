@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from samebits.formulas.exp import far_below
+from samebits.ops.entry import operator
 from samebits.ops.heads import Scoring, Selection, check_sizes, next_number, receive_image_size, rounded
 from samebits.ops.operands import FLOATS, NARROW_FLOATS, Array, backend_for, deliver, receive
 from samebits.ops.options import (
@@ -15,7 +16,6 @@ from samebits.ops.options import (
     remembered,
     whole_number,
 )
-from samebits.subnormals import keeps_subnormals
 
 
 class Detections(NamedTuple):
@@ -39,7 +39,7 @@ class Detecting(NamedTuple):
     slots: int  # D
 
 
-@keeps_subnormals
+@operator
 def detect(
     boxes: Array,
     scores: Array,

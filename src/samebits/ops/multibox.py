@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.formulas.iou import IOU
+from samebits.ops.entry import operator
 from samebits.ops.heads import (
     MAX_ANCHORS_PER_CELL,
     MAX_ROWS,
@@ -21,7 +22,6 @@ from samebits.ops.heads import (
 )
 from samebits.ops.operands import FLOATS, NARROW_FLOATS, Array, backend_for, deliver, receive
 from samebits.ops.options import KillTest, flag, integer, passing_keys, real_number, remembered
-from samebits.subnormals import keeps_subnormals
 
 
 class Priors(NamedTuple):
@@ -45,7 +45,7 @@ class Multibox(NamedTuple):
     selection: Selection
 
 
-@keeps_subnormals
+@operator
 def multibox_prior(
     data: Array,
     sizes: Any = (1.0,),
@@ -81,7 +81,7 @@ def multibox_prior(
     return deliver(backend_for(operands).multibox_prior(operands[0].data, priors), operands)
 
 
-@keeps_subnormals
+@operator
 def multibox_detection(
     cls_prob: Array,
     loc_pred: Array,

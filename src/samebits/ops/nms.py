@@ -1,5 +1,6 @@
 """Non-maximum suppression."""
 
+from samebits.ops.entry import operator
 from samebits.ops.operands import (
     NARROW_FLOATS,
     NUMBERS,
@@ -11,13 +12,12 @@ from samebits.ops.operands import (
     receive_boxes,
 )
 from samebits.ops.options import kill_test, passing_keys, whole_number
-from samebits.subnormals import keeps_subnormals
 
 MAX_BOXES = 2**24
 _LABEL_TYPES = NUMBERS | {"bool"}
 
 
-@keeps_subnormals
+@operator
 def nms(
     boxes: Array,
     scores: Array,
@@ -54,7 +54,7 @@ def nms(
     return _select(operands, iou_threshold, score_threshold, max_output, metric)
 
 
-@keeps_subnormals
+@operator
 def batched_nms(
     boxes: Array,
     scores: Array,

@@ -11,11 +11,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Array: TypeAlias = Any
-"""A NumPy array, a PyTorch tensor, or nested lists of numbers."""
+"""A NumPy array, a PyTorch tensor, another library's array that has DLPack, or nested lists of numbers."""
 
 NARROW_FLOATS = frozenset({"float16", "bfloat16", "float32"})
 FLOATS = NARROW_FLOATS | {"float64"}
 NUMBERS = FLOATS | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+
+
+class ForeignArrayError(TypeError):
+    """Starts the call again, through DLPack. So the usual arrays pay nothing for the others."""
 
 
 @dataclass(slots=True)  # twice as quick to make as a named tuple, which a small call notices
@@ -60,7 +64,7 @@ def same_device(operands: tuple[Operand, ...]) -> None:
 
 def backend_for(operands: tuple[Operand, ...]) -> ModuleType:
     same_device(operands)
-    return _cpu_backend() if operands[0].gpu is None else _cuda_backend()
+    return _cpu_backend() if operands[0].gpu is None else cuda_backend()
 
 
 def deliver(result: Any, operands: tuple[Operand, ...], dtype: str | None = None) -> Array:
@@ -78,6 +82,12 @@ def deliver(result: Any, operands: tuple[Operand, ...], dtype: str | None = None
                 else torch.from_numpy(result)
             )
     return result
+
+
+def is_foreign(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    native = isinstance(value, np.ndarray) or (torch is not None and isinstance(value, torch.Tensor))
+    return not native and hasattr(type(value), "__dlpack__")
 
 
 def tracks_gradient(values: Sequence[Array]) -> bool:
@@ -106,8 +116,9 @@ def to_numpy(name: str, value: object) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} must not be a masked array: fill or drop the masked rows first")
     if not isinstance(value, (list, tuple, np.ndarray)):
-        raise TypeError(
-            f"{name} must be a NumPy array, a PyTorch tensor or a list, got {type(value).__name__}"
+        raise (ForeignArrayError if is_foreign(value) else TypeError)(
+            f"{name} must be a NumPy array, a PyTorch tensor or a list, or else have DLPack and a dimension, "
+            f"got {type(value).__name__}"
         )
     try:
         return np.asarray(value)
@@ -131,12 +142,13 @@ def _cpu_backend() -> ModuleType:
 
 
 @functools.cache
-def _cuda_backend() -> ModuleType:
+def cuda_backend() -> ModuleType:
     try:
+        importlib.import_module("torch")
         importlib.import_module("triton")
     except ImportError as error:
         raise ImportError(
-            "CUDA tensors need Triton, which comes with the `cuda` extra, samebits[cuda]: "
+            "CUDA arrays need PyTorch and Triton, which come with the `cuda` extra, samebits[cuda]: "
             'run pip install ".[cuda]" in a checkout of samebits'
         ) from error
     return importlib.import_module("samebits.cuda")

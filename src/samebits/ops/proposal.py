@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.formulas.iou import PIXEL_IOU
+from samebits.ops.entry import operator
 from samebits.ops.heads import (
     MAX_ANCHORS_PER_CELL,
     Selection,
@@ -16,7 +17,6 @@ from samebits.ops.heads import (
 )
 from samebits.ops.operands import FLOATS, NARROW_FLOATS, Array, backend_for, deliver, receive
 from samebits.ops.options import KillTest, flag, integer, real_number, remembered, whole_number
-from samebits.subnormals import keeps_subnormals
 
 MAX_STRIDE = 4096  # float32 holds its square exactly
 
@@ -32,7 +32,7 @@ class Proposing(NamedTuple):
     slots: int  # rows for each image
 
 
-@keeps_subnormals
+@operator
 def proposal(
     cls_prob: Array,
     bbox_pred: Array,

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.ops.destination import fill, note_write, receive_out
+from samebits.ops.entry import operator
 from samebits.ops.operands import FLOATS, NARROW_FLOATS, Array, Operand, backend_for, deliver, receive
 from samebits.ops.options import integer
-from samebits.subnormals import keeps_subnormals
 
 MAX_LENGTH = 2**31  # of the reduced axis: the sums of `formulas.digits` then fit an int64
 MAX_VALUES = 2**35
 
 # Both are in the order of OpenCV's constants.
-_OPERATIONS = "sum", "avg", "max", "min", "sum2"
-_DEPTHS = "uint8", "int8", "uint16", "int16", "int32", "float32", "float64", "float16"
+OPERATIONS = "sum", "avg", "max", "min", "sum2"
+DEPTHS = "uint8", "int8", "uint16", "int16", "int32", "float32", "float64", "float16"
 
-_SOURCES = frozenset({*_DEPTHS, "bfloat16"})
+_SOURCES = frozenset({*DEPTHS, "bfloat16"})
 _RESULTS = _SOURCES | {"int64"}
 # The `spacing` and `least_normal` of `formulas.totals.rounded`.
 _PRECISIONS = {
@@ -57,7 +57,7 @@ class Reducing(NamedTuple):
     limits: tuple[int, int] | None  # for an integer one
 
 
-@keeps_subnormals
+@operator
 def reduce(src: Array, dim: int, op: str | int = "sum", dtype: Any = None, *, out: Array = None) -> Array:
     """Reduce a matrix to one row or one column, as OpenCV's `reduce` does, but correctly rounded.
 
@@ -147,8 +147,7 @@ def _checked(
     if shape[dim] == 0 and op not in ("sum", "sum2"):
         raise ValueError(f"the {op} of no values is not defined: src has shape {shape}, and dim is {dim}")
 
-    default = "int64" if source not in FLOATS and op in ("sum", "sum2") else source
-    result = _result_type(dtype, out_dtype or default)
+    result = _result_type(dtype, out_dtype or default_type(source, op))
     if out_dtype not in (None, result):
         raise TypeError(f"out must hold {result}, as dtype says, got {out_dtype}")
     if source in FLOATS and result not in FLOATS:
@@ -159,22 +158,26 @@ def _checked(
 
 
 def operation_name(op: Any) -> str:
-    if isinstance(op, str) and op in _OPERATIONS:
+    if isinstance(op, str) and op in OPERATIONS:
         return op
-    if isinstance(op, (int, np.integer)) and not isinstance(op, bool) and 0 <= op < len(_OPERATIONS):
-        return _OPERATIONS[op]
+    if isinstance(op, (int, np.integer)) and not isinstance(op, bool) and 0 <= op < len(OPERATIONS):
+        return OPERATIONS[op]
     raise ValueError(
         f"op must be 'sum', 'avg', 'max', 'min' or 'sum2', or OpenCV's 0 to 4 for them, got {op!r}"
     )
+
+
+def default_type(source: str, op: str) -> str:
+    return "int64" if source not in FLOATS and op in ("sum", "sum2") else source
 
 
 def _result_type(dtype: str | int | None, default: str) -> str:
     if dtype is None or dtype == -1:
         return default
     if isinstance(dtype, int):
-        if not 0 <= dtype < len(_DEPTHS):  # later numbers mean different things in OpenCV 4 and 5
+        if not 0 <= dtype < len(DEPTHS):  # later numbers mean different things in OpenCV 4 and 5
             raise ValueError(f"dtype must be -1 or an OpenCV depth from 0 to 7, such as CV_32S, got {dtype}")
-        return _DEPTHS[dtype]
+        return DEPTHS[dtype]
     name = dtype if dtype in _RESULTS else _name_of(dtype)
     if name not in _RESULTS:
         raise TypeError(f"dtype must be one of {', '.join(sorted(_RESULTS))}, got {name}")

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from samebits.ops.entry import operator
 from samebits.ops.operands import FLOATS, Array, Operand, backend_for, deliver, receive, tracks_gradient
 from samebits.ops.options import flag, remembered, whole_number
 from samebits.ops.pooling import (
@@ -20,12 +21,11 @@ from samebits.ops.pooling import (
 )
 from samebits.ops.pyramid import checked_levels
 from samebits.ops.regions import receive_regions
-from samebits.subnormals import keeps_subnormals
 
 Layout = Literal["NCHW", "NHWC"]
 
 
-@keeps_subnormals
+@operator
 def roi_align(
     input: Array,
     boxes: Array,
@@ -70,7 +70,7 @@ def roi_align(
     return _pool_checked((input,), (maps,), boxes, pooling, validate)
 
 
-@keeps_subnormals
+@operator
 def multiscale_roi_align(
     features: Sequence[Array],
     boxes: Array,
@@ -111,12 +111,21 @@ def multiscale_roi_align(
         raise TypeError(
             f"all features or none must be float64, got {', '.join(other.dtype for other in maps)}"
         )
-    levels = checked_levels(scales, len(maps), canonical_scale, canonical_level, wide)
-    pooling = checked_pooling(output_size, 1, sampling_ratio, aligned, layout, wide)._replace(levels=levels)
+    pooling = pyramid_pooling(
+        len(maps),
+        wide,
+        output_size,
+        scales,
+        sampling_ratio,
+        aligned,
+        canonical_scale,
+        canonical_level,
+        layout,
+    )
     return _pool_checked(features, maps, boxes, pooling, validate)
 
 
-@keeps_subnormals
+@operator
 def roi_align_backward(
     grad: Array,
     boxes: Array,
@@ -156,6 +165,21 @@ def roi_align_backward(
 
         return Spread.apply(pooling, regions, (shape,), (bins.dtype,), grad)[0]
     return spread(bins, regions, (shape,), (bins.dtype,), pooling)[0]
+
+
+def pyramid_pooling(
+    maps: int,
+    wide: bool,
+    bins: Any,
+    scales: Any,
+    sampling_ratio: Any,
+    aligned: Any,
+    canonical_scale: Any,
+    canonical_level: Any,
+    layout: Any,
+) -> Pooling:
+    levels = checked_levels(scales, maps, canonical_scale, canonical_level, wide)
+    return checked_pooling(bins, 1, sampling_ratio, aligned, layout, wide)._replace(levels=levels)
 
 
 def pool(maps: tuple[Operand, ...], regions: Operand, pooling: Pooling) -> Array:

@@ -1,5 +1,7 @@
-"""PyTorch modules with the arguments of torchvision's. The names in `__all__` are public."""
+"""samebits in PyTorch. `__all__` is public, and importing this registers `torch.ops.samebits`."""
 
+from samebits.torch import derivatives, fakes  # noqa: F401
 from samebits.torch.modules import MultiScaleRoIAlign, RoIAlign
+from samebits.torch.patch import patch_torchvision
 
-__all__ = ["MultiScaleRoIAlign", "RoIAlign"]
+__all__ = ["MultiScaleRoIAlign", "RoIAlign", "patch_torchvision"]

@@ -44,7 +44,7 @@ class Pool(torch.autograd.Function):
         context.pooling, context.dtypes = pooling, [level.dtype for level in maps]
         # A gradient laid out like its tensor is one that autograd need not copy.
         context.shapes = [
-            shape._replace(channels_last=True) if _is_channels_last(level) else shape
+            shape._replace(channels_last=True) if is_channels_last(level) else shape
             for shape, level in zip(shapes, features, strict=True)
         ]
         return roi_align.pool(maps, regions, pooling)
@@ -140,7 +140,7 @@ class DecodeBoxes(torch.autograd.Function):
         return None, None, None, decode_boxes.gradient(receive("grad", grad), operands, sizes, context.coding)
 
 
-def _is_channels_last(value: Any) -> bool:
+def is_channels_last(value: Any) -> bool:
     return (
         isinstance(value, torch.Tensor)
         and not value.is_contiguous()

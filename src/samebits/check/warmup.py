@@ -1,0 +1,48 @@
+"""Calls that between them compile the kernels of ordinary use."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.check.calls import Call
+from samebits.check.cases import CASES
+from samebits.check.exercises import Exercise, built_in
+from samebits.check.inputs import Generator
+from samebits.check.operators import OPERATORS
+from samebits.ops.reduce import OPERATIONS
+
+_FLOATS = "float16", "float32", "float64"
+
+
+class Warming(NamedTuple):
+    operator: str
+    function: Callable[..., Any]
+    call: Call
+
+
+def warming_calls() -> list[Warming]:
+    """The fingerprints' cases reach the paths for large and odd input, and the audit's the defaults."""
+    calls = [
+        Warming(case.operator, case.function, Call.of(case.arrays(), case.options, None)) for case in CASES
+    ]
+    for each in (*built_in(), *_rarely_reached()):
+        call = Call.of(each.inputs, each.options or {}, None)
+        typed = [call.cast(dtype) for dtype in _FLOATS] if call.float_types else [call]
+        calls += [Warming(each.operator, OPERATORS[each.operator].function, one) for one in typed]
+    return sorted(calls, key=lambda each: each.operator)
+
+
+def _rarely_reached() -> list[Exercise]:
+    draw = Generator(1)
+    boxes, labels = draw.detections(600), draw.bits(600).view(np.int64) | 1
+    labels[::2] = labels[1::2] - 1
+    close_scores = (
+        0.5 + draw.integers(8, 600) * 2.0**-53
+    )  # these and the labels differ in their last bits alone
+    matrices = draw.numbers("f4", 300, 400), draw.numbers("u1", 300, 400)
+    return [
+        Exercise("batched_nms", "close keys", (boxes, close_scores, labels, 0.5)),
+        *(Exercise("reduce", "each kind", each) for each in itertools.product(matrices, (0, 1), OPERATIONS)),
+    ]

@@ -1,0 +1,36 @@
+"""How many threads a CPU call may use. That never changes a result."""
+
+import os
+
+from samebits.ops.options import whole_number
+
+_MOST_BY_DEFAULT = 16
+_MOST = 1024
+_chosen: int | None = None
+
+
+def set_num_threads(count: int | None) -> None:
+    """Let each CPU call use up to `count` threads, the caller's included. None restores the default.
+
+    >>> set_num_threads(3)
+    >>> get_num_threads()
+    3
+    >>> set_num_threads(None)
+    """
+    global _chosen
+    if count is not None and not 1 <= (count := whole_number("count", count)) <= _MOST:
+        raise ValueError(f"count must be from 1 to {_MOST:,}, or None, got {count:,}")
+    _chosen = count
+
+
+def get_num_threads() -> int:
+    """What `set_num_threads` set. Else the cores that the process may run on, up to `OMP_NUM_THREADS` or 16.
+
+    >>> get_num_threads() >= 1
+    True
+    """
+    if _chosen is not None:
+        return _chosen
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # a list is for nested levels
+    return min(cores, (int(asked) if asked.isdecimal() else 0) or _MOST_BY_DEFAULT)

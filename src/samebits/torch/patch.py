@@ -1,0 +1,103 @@
+"""Switches torchvision's operators to ours, and back.
+
+Models and other libraries hold on to torchvision's functions, so rebinding names would miss them, and undoing
+it would miss those taken meanwhile. Instead each function keeps its identity and gets new code.
+"""
+
+import importlib
+import inspect
+import threading
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from samebits.torch import stand_ins
+
+_TARGETS = {
+    "nms": "torchvision.ops.boxes",
+    "batched_nms": "torchvision.ops.boxes",
+    "box_iou": "torchvision.ops.boxes",
+    "roi_align": "torchvision.ops.roi_align",
+    "_multiscale_roi_align": "torchvision.ops.poolers",
+}
+_LOCK = threading.Lock()
+_in_force: set["Patch"] = set()
+_patched: dict[str, Any] = {}
+
+
+class Patch:
+    """What `patch_torchvision` returns."""
+
+    def undo(self) -> None:
+        """torchvision is itself again once every patch is undone. A second call does nothing."""
+        with _LOCK:
+            _in_force.discard(self)
+            while _patched and not _in_force:
+                name, function = _patched.popitem()
+                function.__code__ = stand_ins.ORIGINALS[name].__code__
+                del function.__prepare_scriptable__
+
+    def __enter__(self) -> "Patch":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
+
+
+def patch_torchvision() -> Patch:
+    """Make torchvision's `nms`, `batched_nms`, `box_iou`, `roi_align` and `MultiScaleRoIAlign` run ours.
+
+    It holds for the whole process, for models built before or after, until `.undo()` or the end of a `with`.
+    Input that samebits does not take, such as rotated or quantized boxes, still goes to torchvision. So do
+    TorchScript and ONNX export, with a warning.
+
+    >>> import torch, torchvision
+    >>> nothing = torch.zeros(1, 4)
+    >>> with patch_torchvision():
+    ...     torchvision.ops.box_iou(nothing, nothing)
+    tensor([[0.]])
+    >>> torchvision.ops.box_iou(nothing, nothing)
+    tensor([[nan]])
+    """
+    functions = {
+        name: inspect.unwrap(getattr(importlib.import_module(module), name))
+        for name, module in _TARGETS.items()
+    }
+    with _LOCK:
+        if not _in_force:
+            for name, function in functions.items():
+                _check(name, function)
+            for name, function in functions.items():
+                original = stand_ins.ORIGINALS[name] = _copy(function)
+                function.__prepare_scriptable__ = _scripted_as(original)
+                function.__code__ = getattr(stand_ins, name).__code__
+            _patched.update(functions)
+        _in_force.add(patch := Patch())
+    return patch
+
+
+def _check(name: str, function: Any) -> None:
+    due = inspect.signature(getattr(stand_ins, name))
+    fits = isinstance(function, types.FunctionType) and function.__closure__ is None
+    if not fits or list(inspect.signature(function).parameters) != list(due.parameters):
+        raise RuntimeError(
+            f"{_TARGETS[name]}.{name} is not the function that samebits knows, so nothing was patched: "
+            "torchvision has changed it, or another library has replaced it"
+        )
+
+
+def _copy(function: Any) -> Callable[..., Any]:
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, function.__name__, function.__defaults__
+    )
+    copy.__annotations__ = function.__annotations__
+    return copy
+
+
+def _scripted_as(original: Callable[..., Any]) -> Callable[[], Callable[..., Any]]:
+    def prepare() -> Callable[..., Any]:
+        warnings.warn(stand_ins.EXPORT_WARNING, stacklevel=2)
+        return original
+
+    return prepare

@@ -1,0 +1,95 @@
+"""The code that torchvision's functions run while they are patched.
+
+It runs among torchvision's globals and with its defaults, so each stand-in imports what it needs.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+import samebits
+
+ORIGINALS: dict[str, Callable[..., Any]] = {}
+EXPORT_WARNING = (
+    "TorchScript and ONNX graphs hold torchvision's own operators, and so are outside samebits' promise. "
+    "Undo the patch to silence this, or use torch.export, which keeps ours."
+)
+
+
+def nms(boxes: Any, scores: Any, iou_threshold: Any) -> Any:
+    from samebits.torch.stand_ins import ours_or_theirs
+
+    return ours_or_theirs("nms", [boxes, scores], [iou_threshold], iou_threshold >= 0)
+
+
+def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: Any) -> Any:
+    from samebits.torch.stand_ins import ours_or_theirs
+
+    return ours_or_theirs("batched_nms", [boxes, scores, idxs], [iou_threshold], iou_threshold >= 0)
+
+
+def box_iou(boxes1: Any, boxes2: Any, fmt: Any) -> Any:
+    from samebits.torch.stand_ins import ours_or_theirs
+
+    return ours_or_theirs("box_iou", [boxes1, boxes2], [fmt], fmt in ("xyxy", "xywh", "cxcywh"))
+
+
+def roi_align(
+    input: Any, boxes: Any, output_size: Any, spatial_scale: Any, sampling_ratio: Any, aligned: Any
+) -> Any:
+    from samebits.torch.stand_ins import ours_or_theirs
+
+    return ours_or_theirs("roi_align", [input, boxes], [output_size, spatial_scale, sampling_ratio, aligned])
+
+
+def _multiscale_roi_align(
+    x_filtered: Any, boxes: Any, output_size: Any, sampling_ratio: Any, scales: Any, mapper: Any
+) -> Any:
+    from samebits.torch.stand_ins import is_usual, ours_or_theirs
+
+    options = [output_size, sampling_ratio, scales, mapper]
+    return ours_or_theirs("_multiscale_roi_align", [x_filtered, boxes], options, is_usual(mapper, scales))
+
+
+def ours_or_theirs(name: str, arrays: list[Any], options: list[Any], covered: Any = True) -> Any:
+    if _are_plain(arrays) and covered:
+        if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():  # type: ignore[attr-defined, no-untyped-call]
+            if not torch.compiler.is_dynamo_compiling():
+                warnings.warn(EXPORT_WARNING, stacklevel=3)
+        else:
+            try:
+                return (_pyramid if name == "_multiscale_roi_align" else getattr(samebits, name))(
+                    *arrays, *options
+                )
+            except (TypeError, ValueError):
+                pass  # a refusal. torchvision has the last word on what its function takes
+    return ORIGINALS[name](*arrays, *options)
+
+
+def _are_plain(arrays: Sequence[Any]) -> bool:
+    """What can be told before a compiled call, in which a refusal would come too late."""
+    for each in arrays:
+        for tensor in each if isinstance(each, (list, tuple)) else [each]:
+            if (
+                not isinstance(tensor, torch.Tensor)
+                or tensor.is_quantized
+                or not (tensor.is_cuda or tensor.is_cpu)
+            ):
+                return False
+    return not torch._C._are_functorch_transforms_active()
+
+
+def is_usual(mapper: Any, scales: Any) -> bool:
+    """Whether the levels are chosen as `MultiScaleRoIAlign` itself sets them up."""
+    if type(mapper).__name__ != "LevelMapper" or not scales:
+        return False
+    return (mapper.eps, 2.0**-mapper.k_min, 2.0**-mapper.k_max) == (1e-6, scales[0], scales[-1])
+
+
+def _pyramid(
+    features: Any, boxes: Any, output_size: Any, sampling_ratio: int, scales: Any, mapper: Any
+) -> Any:
+    levels = {"canonical_scale": mapper.s0, "canonical_level": mapper.lvl0}
+    return samebits.multiscale_roi_align(features, boxes, output_size, scales, sampling_ratio, **levels)

@@ -1,0 +1,45 @@
+"""`samebits warmup`."""
+
+import pytest
+
+from tests.devices import run_python
+
+AFTER_A_WARMUP = """
+import numpy as np, samebits
+from samebits.check.inputs import Generator
+from samebits.cli import app
+from samebits.cpu.cache import KernelCache
+from tests.calls import CALLS, converted
+
+app(["warmup", "--device", "cpu"], standalone_mode=False)
+KernelCache.load_overload = lambda self, signature, _: print("missed", self._name, signature)
+for dtype in ("f2", "f4", "f8"):
+    for operator, *arguments in CALLS.values():
+        inputs, options = converted(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, arguments)
+        getattr(samebits, operator)(*inputs, **options)
+    draw = Generator(1)
+    boxes, scores = draw.detections(50_000, dtype), draw.scores(50_000, dtype)
+    samebits.batched_nms(boxes, scores, draw.integers(80, 50_000), 0.5)
+    samebits.roi_align(np.ones((2, 64, 50, 50), dtype), draw.regions(500, 2, 50, 50), 7)
+    samebits.reduce(draw.midpoint_rows(9, 9, dtype).T, 0)
+"""
+
+
+def test_ordinary_calls_need_no_other_kernel():
+    printed = run_python("-c", AFTER_A_WARMUP)
+    assert printed.startswith("Warmed up cpu in")
+    assert "missed" not in printed
+
+
+def test_it_fills_a_cold_cache(tmp_path):
+    printed = run_python(
+        "-m", "samebits", "warmup", "--op", "multibox_prior", "--device", "cpu", SAMEBITS_CACHE_DIR=tmp_path
+    )
+    (entry,) = tmp_path.glob("*/*")
+    assert printed.endswith(f"are in {entry.parent}")
+
+
+def test_a_cache_that_cannot_be_written_is_an_error(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(AssertionError, match="cannot write the cache in"):
+        run_python("-m", "samebits", "warmup", SAMEBITS_CACHE_DIR=tmp_path / "file")
