@@ -1,7 +1,9 @@
 """`torch.ops.samebits`, and the public functions under `torch.compile`, `torch.export` and tracing."""
 
 import io
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torchvision
@@ -66,6 +68,16 @@ def test_every_operator_has_an_op_and_a_call():
     assert set(SCHEMAS) > set(EAGER) == {operator for operator, _, _ in CALLS.values()}
 
 
+def test_saved_programs_keep_loading():
+    """Add a new op to the file, and change no line of it."""
+    released = list(
+        map(torch._C.parse_schema, Path(__file__).with_name("released_schemas.txt").read_text().splitlines())
+    )
+    assert [each.name for each in released] == [f"samebits::{name}" for name in SCHEMAS]
+    for name, old in zip(SCHEMAS, released, strict=True):
+        assert getattr(torch.ops.samebits, name).default._schema.is_backward_compatible_with(old)
+
+
 def test_an_ops_defaults_are_its_functions():
     """PyTorch drops an argument that equals its default, and the function's then takes over."""
     from samebits.torch.tracing import _DEFAULTS
@@ -84,7 +96,7 @@ def test_opcheck(real_device, name):
         result = tree_leaves(function(*arguments, **options))[0]
         if result.requires_grad:
             result.backward(torch.ones_like(result))
-    assert recorder.calls[0][0].__name__ == f"{CALLS[name][0]}.default"
+    assert f"{CALLS[name][0]}.default" in [op.__name__ for op, _ in recorder.calls]
     for place, (op, values) in enumerate(recorder.calls):
         tracked = place == 0 or "roi_align" in name  # the others are differentiable once
 
@@ -190,6 +202,14 @@ def test_torchvision_fails_after_a_score_filter_until_it_is_patched(real_device)
         assert_same_bytes(as_numpy(compiled(*inputs)), as_numpy(after_a_filter(samebits)(*inputs)))
 
 
+def test_dynamo_stays_out_of_the_kernels_after_a_graph_break(real_device, recwarn):
+    function, inputs = after_a_filter(samebits), next(filtered_inputs(real_device))
+    assert_same_bytes(
+        as_numpy(torch.compile(function, backend="eager")(*inputs)), as_numpy(function(*inputs))
+    )
+    assert not [each for each in recwarn if "Dynamo" in str(each.message)]
+
+
 def test_a_dynamic_batch_and_image_size_export(real_device):
     def head(boxes, scores, image):
         options = {"score_threshold": 0.1, "iou_threshold": 0.5, "max_detections": 7}
@@ -237,6 +257,24 @@ def test_numpy_input_in_a_compiled_function_runs_outside_the_graph():
 def test_bad_input_has_its_usual_error_when_compiled():
     with pytest.raises(ValueError, match=r"scores must have shape \(3,\)"):
         torch.compile(samebits.nms, fullgraph=True, backend="aot_eager")(torch.ones(3, 4), torch.ones(2), 0.5)
+
+
+def test_under_a_dispatch_mode_options_may_still_be_numpys():
+    _, (deltas, anchors), _ = on("cpu", "decode_boxes", tracked=False)
+    maps = on("cpu", "roi_align", tracked=False)[1][0]
+
+    def calls():
+        return (
+            samebits.nms(anchors, anchors[:, 0].tolist(), np.float32(0.5), max_output=torch.tensor(3)),
+            samebits.reduce(anchors, np.int8(0), np.int64(1), np.float64),
+            samebits.roi_align(maps, [anchors.numpy(), torch.zeros(0)], np.array([2, 3]), aligned=1),
+            samebits.decode_boxes(deltas, anchors, weights=np.ones(4), image_size=np.array([50, 60])),
+        )
+
+    with Recorder() as recorder:
+        recorded = as_numpy(calls())
+    assert len(recorder.calls) == 5
+    assert_same_bytes(recorded, as_numpy(calls()))
 
 
 def test_a_trace_holds_the_op_and_not_its_result():

@@ -99,6 +99,11 @@ def test_under_jit_a_callback_works(real_device):
     assert_same_bytes(np.asarray(jax.jit(pairs)(to_jax(real_device)(BOXES))), samebits.box_iou(BOXES, BOXES))
 
 
+def test_in_a_function_that_torch_compiles():
+    boxes = to_jax("cpu")(BOXES)
+    assert isinstance(torch.compile(lambda: samebits.box_iou(boxes, boxes), backend="eager")(), jax.Array)
+
+
 class Bare:
     """All that DLPack asks for."""
 

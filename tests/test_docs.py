@@ -2,6 +2,7 @@
 
 import doctest
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -11,11 +12,12 @@ from benchmarks import report
 from tests.devices import run_python
 
 ROOT = Path(__file__).parents[1]
+PAGES = "README.md", "docs/api.md", "docs/checker.md", "docs/porting.md", "docs/pytorch.md"
 EXAMPLES = {
     **{name: getattr(samebits, name).__doc__ for name in samebits.__all__},
     **{name: getattr(samebits.testing, name).__doc__ for name in samebits.testing.__all__},
     "patch_torchvision": samebits.torch.patch_torchvision.__doc__,
-    **{page: (ROOT / page).read_text("utf-8") for page in ("README.md", "docs/api.md", "docs/checker.md")},
+    **{page: (ROOT / page).read_text("utf-8") for page in PAGES},
 }
 
 
@@ -28,6 +30,22 @@ def test_examples(name):
     failed, attempted = doctest.DocTestRunner().run(examples)
     assert attempted > 0
     assert failed == 0
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_every_example_runs_and_every_link_leads_somewhere(page):
+    text = page.read_text("utf-8")
+    assert ">>> " not in text or page.relative_to(ROOT).as_posix() in PAGES
+    for program in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(program, {})
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

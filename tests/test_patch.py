@@ -142,7 +142,7 @@ def test_on_a_gpu_a_detector_repeats_itself_in_deterministic_mode(kernels, monke
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     model = detector(name, "cuda")
     torch.use_deterministic_algorithms(True)
-    with patch_torchvision(), torch.autocast("cuda", enabled=autocast):
+    with patch_torchvision(), torch.autocast("cuda", torch.bfloat16, autocast):
         runs = [(detections(model, "cuda"), losses_and_gradients(model, "cuda")) for _ in range(2)]
     assert_same_bytes(*runs)
     assert len(kernels) == (4 if name in ("faster", "mask") else 2)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.devices import run_python
+from tests.devices import needs_gpu, run_python
 
 AFTER_A_WARMUP = """
 import numpy as np, samebits
@@ -37,6 +37,17 @@ def test_it_fills_a_cold_cache(tmp_path):
     )
     (entry,) = tmp_path.glob("*/*")
     assert printed.endswith(f"are in {entry.parent}")
+
+
+@needs_gpu
+def test_it_fills_a_gpus_cache(tmp_path):
+    command = "-m", "samebits", "warmup", "--op", "box_iou", "--device", "cuda"
+    run_python(*command, TRITON_CACHE_DIR=tmp_path)
+    filled = set(tmp_path.glob("*/*.cubin"))
+    call = "import samebits, torch; samebits.box_iou(*torch.ones(2, 500, 4).cuda())"
+    run_python("-c", call, TRITON_CACHE_DIR=tmp_path)
+    assert filled
+    assert set(tmp_path.glob("*/*.cubin")) == filled
 
 
 def test_a_cache_that_cannot_be_written_is_an_error(tmp_path):

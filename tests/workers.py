@@ -26,13 +26,13 @@ def work(seed, device="cpu"):
 
     boxes, scores, labels = put(draw.detections(12_000), draw.scores(12_000), draw.integers(50, 12_000))
     maps, regions = put(draw.uniform(-1, 1, 2, 32, 40, 50).astype("f4"), draw.regions(300, 2, 40, 50))
-    pooled = samebits.roi_align(maps.requires_grad_(), regions, 7, 1.0, 2)
+    pooled = samebits.roi_align(maps, regions, 7, 1.0, 2)
     results = (
         samebits.batched_nms(boxes, scores, labels, 0.5),
         matrix := samebits.box_iou(boxes[:200], boxes),
         samebits.reduce(matrix, 0),
-        pooled.detach(),
-        *torch.autograd.grad(pooled, maps, pooled),
+        pooled,
+        samebits.roi_align_backward(pooled, regions, maps.shape, 1.0, 2),  # autograd itself refuses a fork
         *samebits.detect(*put(*draw.head(4, 3000, 20)), **DETECT),
     )
     return hashlib.sha256(b"".join(each.cpu().numpy().tobytes() for each in results)).hexdigest()

@@ -10,7 +10,7 @@ from samebits.ops.operands import Array, Operand, receive, receive_boxes, same_d
 
 def receive_regions(boxes: Array, images: int, wide: bool) -> Operand:
     """(K, 5) rows of image and corners, or (K, 4) corners in image 0."""
-    if isinstance(boxes, (list, tuple)) and boxes and _is_a_set_of_boxes(boxes[0]):
+    if isinstance(boxes, (list, tuple)) and boxes and is_a_set_of_boxes(boxes[0]):
         return _joined(boxes, images, wide)
     regions = receive("boxes", boxes)
     shape = regions.data.shape
@@ -24,7 +24,7 @@ def receive_regions(boxes: Array, images: int, wide: bool) -> Operand:
     return regions
 
 
-def _is_a_set_of_boxes(item: Any) -> bool:
+def is_a_set_of_boxes(item: Any) -> bool:
     """As opposed to one box's row of numbers."""
     if isinstance(item, (list, tuple)):
         return not item or isinstance(item[0], (list, tuple)) or getattr(item[0], "ndim", 0) > 0

@@ -110,7 +110,16 @@ def _only_once(context: Any, grad: Tensor) -> list[Tensor]:
     raise RuntimeError("samebits' box_iou and decode_boxes can be differentiated only once")
 
 
-for _name in ("nms", "batched_nms", "detect", "multibox_prior", "multibox_detection", "proposal", "reduce"):
+for _name in (
+    "nms",
+    "batched_nms",
+    "detect",
+    "multibox_prior",
+    "multibox_detection",
+    "proposal",
+    "reduce",
+    "join_regions",
+):
     _register(_name, lambda *_: [], _no_gradient)
 for _name in ("box_iou_backward", "decode_boxes_backward"):
     _register(_name, _only_once, lambda ctx, inputs, output: None)

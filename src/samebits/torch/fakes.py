@@ -61,6 +61,13 @@ def _gradient(_grad: Tensor, source: Tensor, *_: Any) -> Tensor:
     return source.new_empty(source.shape)
 
 
+@_fake("join_regions")
+def _table(boxes: list[Tensor], _images: int, wide: bool) -> Tensor:
+    return boxes[0].new_empty(
+        (sum(each.shape[0] for each in boxes), 5), dtype=torch.float64 if wide else torch.float32
+    )
+
+
 @_fake("roi_align")
 def _regions(input: Tensor, boxes: Tensor, bins: list[int], *options: Any) -> Tensor:
     return _pooled(input, boxes, bins, options[3] if len(options) > 3 else "NCHW")

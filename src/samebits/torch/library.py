@@ -38,6 +38,7 @@ SCHEMAS = {
     "multiscale_roi_align_backward": (
         f"(Tensor grad, Tensor boxes, SymInt[] shapes, str dtypes, {_PYRAMID}) -> Tensor[]"
     ),
+    "join_regions": "(Tensor[] boxes, SymInt images, bool wide) -> Tensor",
     "decode_boxes": f"({_CODING}) -> Tensor",
     "decode_boxes_backward": f"(Tensor grad, {_CODING}) -> Tensor",
     "detect": (
@@ -90,6 +91,7 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     **EAGER,
     "box_iou_backward": box_iou.box_iou_backward,
     "multiscale_roi_align_backward": _pyramid_backward,
+    "join_regions": keeps_subnormals(lambda **arguments: torch.as_tensor(receive_regions(**arguments).data)),
     "decode_boxes_backward": decode_boxes.decode_boxes_backward,
     "proposal": lambda **arguments: EAGER["proposal"](**arguments, output_score=True),
 }
@@ -111,7 +113,8 @@ def _kernel(name: str) -> Callable[..., Any]:
             return _own(result)
         return list(map(_own, result)) if isinstance(result, list) else tuple(map(_own, result))
 
-    return kernel
+    # After a graph break, Dynamo would trace into the kernel. Unlike `disable`, this loads it late.
+    return torch._disable_dynamo(kernel)  # type: ignore[attr-defined]
 
 
 def _own(result: torch.Tensor) -> torch.Tensor:

@@ -86,7 +86,7 @@ class MultiScaleRoIAlign(torch.nn.Module):
 
 
 def _infer_scales(features: Sequence[torch.Tensor], image_shapes: Sequence[tuple[int, int]]) -> list[float]:
-    tallest = max((int(shape[0]) for shape in image_shapes), default=0)
+    tallest = max([0, *(int(shape[0]) for shape in image_shapes)])
     if tallest <= 0:
         raise ValueError(f"image_shapes must hold the (height, width) of each image, got {image_shapes!r}")
     # A ratio of two sizes is never near enough to a midpoint for log2's rounding to matter.

@@ -52,9 +52,9 @@ def patch_torchvision() -> Patch:
     Input that samebits does not take, such as rotated or quantized boxes, still goes to torchvision. So do
     TorchScript and ONNX export, with a warning.
 
-    >>> import torch, torchvision
+    >>> import samebits, torch, torchvision
     >>> nothing = torch.zeros(1, 4)
-    >>> with patch_torchvision():
+    >>> with samebits.torch.patch_torchvision():
     ...     torchvision.ops.box_iou(nothing, nothing)
     tensor([[0.]])
     >>> torchvision.ops.box_iou(nothing, nothing)

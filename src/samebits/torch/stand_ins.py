@@ -1,6 +1,6 @@
 """The code that torchvision's functions run while they are patched.
 
-It runs among torchvision's globals and with its defaults, so each stand-in imports what it needs.
+It runs among torchvision's globals and with its defaults, so each stand-in has to import this module.
 """
 
 import warnings
@@ -19,53 +19,61 @@ EXPORT_WARNING = (
 
 
 def nms(boxes: Any, scores: Any, iou_threshold: Any) -> Any:
-    from samebits.torch.stand_ins import ours_or_theirs
+    import samebits.torch.stand_ins as here
 
-    return ours_or_theirs("nms", [boxes, scores], [iou_threshold], iou_threshold >= 0)
+    return here.ours_or_theirs("nms", [boxes, scores], [iou_threshold], iou_threshold >= 0)
 
 
 def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: Any) -> Any:
-    from samebits.torch.stand_ins import ours_or_theirs
+    import samebits.torch.stand_ins as here
 
-    return ours_or_theirs("batched_nms", [boxes, scores, idxs], [iou_threshold], iou_threshold >= 0)
+    return here.ours_or_theirs("batched_nms", [boxes, scores, idxs], [iou_threshold], iou_threshold >= 0)
 
 
 def box_iou(boxes1: Any, boxes2: Any, fmt: Any) -> Any:
-    from samebits.torch.stand_ins import ours_or_theirs
+    import samebits.torch.stand_ins as here
 
-    return ours_or_theirs("box_iou", [boxes1, boxes2], [fmt], fmt in ("xyxy", "xywh", "cxcywh"))
+    return here.ours_or_theirs("box_iou", [boxes1, boxes2], [fmt], fmt in ("xyxy", "xywh", "cxcywh"))
 
 
 def roi_align(
     input: Any, boxes: Any, output_size: Any, spatial_scale: Any, sampling_ratio: Any, aligned: Any
 ) -> Any:
-    from samebits.torch.stand_ins import ours_or_theirs
+    import samebits.torch.stand_ins as here
 
-    return ours_or_theirs("roi_align", [input, boxes], [output_size, spatial_scale, sampling_ratio, aligned])
+    return here.ours_or_theirs(
+        "roi_align", [input, boxes], [output_size, spatial_scale, sampling_ratio, aligned]
+    )
 
 
 def _multiscale_roi_align(
     x_filtered: Any, boxes: Any, output_size: Any, sampling_ratio: Any, scales: Any, mapper: Any
 ) -> Any:
-    from samebits.torch.stand_ins import is_usual, ours_or_theirs
+    import samebits.torch.stand_ins as here
 
     options = [output_size, sampling_ratio, scales, mapper]
-    return ours_or_theirs("_multiscale_roi_align", [x_filtered, boxes], options, is_usual(mapper, scales))
+    return here.ours_or_theirs(
+        "_multiscale_roi_align", [x_filtered, boxes], options, here.is_usual(mapper, scales)
+    )
 
 
 def ours_or_theirs(name: str, arrays: list[Any], options: list[Any], covered: Any = True) -> Any:
-    if _are_plain(arrays) and covered:
-        if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():  # type: ignore[attr-defined, no-untyped-call]
-            if not torch.compiler.is_dynamo_compiling():
-                warnings.warn(EXPORT_WARNING, stacklevel=3)
-        else:
-            try:
-                return (_pyramid if name == "_multiscale_roi_align" else getattr(samebits, name))(
-                    *arrays, *options
-                )
-            except (TypeError, ValueError):
-                pass  # a refusal. torchvision has the last word on what its function takes
+    if _are_plain(arrays) and covered and not _is_leaving_pytorch():
+        ours = _pyramid if name == "_multiscale_roi_align" else getattr(samebits, name)
+        try:
+            return ours(*arrays, *options)
+        except (TypeError, ValueError):
+            pass  # a refusal. torchvision has the last word on what its function takes
     return ORIGINALS[name](*arrays, *options)
+
+
+def _is_leaving_pytorch() -> bool:
+    if torch.compiler.is_dynamo_compiling():  # which can neither warn nor call the test for tracing
+        return torch.onnx.is_in_onnx_export()
+    leaving = torch._C._is_tracing() or (torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export())
+    if leaving:
+        warnings.warn(EXPORT_WARNING, stacklevel=4)
+    return leaving
 
 
 def _are_plain(arrays: Sequence[Any]) -> bool:

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from samebits.ops.detect import Detections
+from samebits.ops.dlpack import call_through_dlpack
 from samebits.ops.entry import EAGER
 from samebits.ops.reduce import DEPTHS, OPERATIONS
+from samebits.ops.regions import is_a_set_of_boxes
 from samebits.torch.library import SCHEMAS
 
 _SIGNATURES = {name: inspect.signature(function).parameters for name, function in EAGER.items()}
@@ -37,15 +39,17 @@ def call_traced(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         for each in values
         for leaf in (each if isinstance(each, (list, tuple)) else [each])
     ):
-        return torch.compiler.disable(EAGER[name])(*args, **kwargs)  # no graph holds a call without tensors
+        return torch.compiler.disable(call_through_dlpack)(name, args, kwargs)  # no graph can hold this
     names = _POSITIONAL[name][: len(args)]
     if len(names) < len(args) or any(key in kwargs for key in names):
         raise TypeError(f"{name}() got too many positional arguments")
     arguments = {**_DEFAULTS[name], **dict(zip(names, args, strict=True)), **kwargs}
 
-    if name in ("roi_align", "roi_align_backward", "multiscale_roi_align"):
-        maps = arguments["features"][0] if name == "multiscale_roi_align" else arguments[_POSITIONAL[name][0]]
-        arguments["boxes"] = _regions(arguments["boxes"], _tensor(maps).dtype)
+    if not torch.compiler.is_dynamo_compiling():  # to which NumPy's numbers are data, and so no options
+        options = arguments.keys() - {*_ARRAYS[name], "features", "image_size", "out", "dtype"}
+        arguments |= {key: arguments[key].tolist() for key in options if hasattr(arguments[key], "tolist")}
+    if "roi_align" in name:
+        arguments["boxes"] = _regions(name, arguments)
     for key in _ARRAYS[name]:
         arguments[key] = _tensor(arguments[key])
     if "features" in arguments:
@@ -69,21 +73,22 @@ def _tensor(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))  # NumPy keeps 64 bits
 
 
-def _regions(boxes: Any, maps: torch.dtype) -> Any:
+def _regions(name: str, arguments: dict[str, Any]) -> Any:
     """A list with the boxes of each image becomes one table."""
-    if not isinstance(boxes, (list, tuple)) or not boxes or not isinstance(boxes[0], Tensor):
+    boxes = arguments["boxes"]
+    if not isinstance(boxes, (list, tuple)) or not boxes or not is_a_set_of_boxes(boxes[0]):
         return boxes
-    dtype = torch.float64 if maps == torch.float64 else torch.float32
-    parts = [(part.reshape(0, 4) if part.ndim == 1 else part).detach().to(dtype) for part in boxes]
-    return torch.cat(
-        [torch.cat([part.new_full((part.shape[0], 1), image), part], 1) for image, part in enumerate(parts)]
+    maps = _tensor(arguments["features"][0] if "features" in arguments else arguments[_POSITIONAL[name][0]])
+    images = arguments["input_shape"][0] if "input_shape" in arguments else maps.shape[0]
+    return torch.ops.samebits.join_regions(
+        [_tensor(each) for each in boxes], images, maps.dtype == torch.float64
     )
 
 
 def _reduce(src: Tensor, dim: int, op: Any, dtype: Any, out: Tensor | None) -> Tensor:
     if isinstance(op, int) and 0 <= op < len(OPERATIONS):
         op = OPERATIONS[op]
-    if isinstance(dtype, int):
+    if isinstance(dtype, (int, np.integer)):
         dtype = None if dtype == -1 else DEPTHS[dtype]
     if dtype is None:
         dtype = None if out is None else out.dtype
