@@ -97,8 +97,12 @@ _KERNELS: dict[str, Callable[..., Any]] = {
 }
 
 
+def arguments_of(name: str) -> list[torch.Argument]:
+    return getattr(torch.ops.samebits, name).default._schema.arguments
+
+
 def _kernel(name: str) -> Callable[..., Any]:
-    names = [argument.name for argument in getattr(torch.ops.samebits, name).default._schema.arguments]
+    names = [argument.name for argument in arguments_of(name)]
 
     def kernel(*values: Any) -> Any:
         # PyTorch leaves out trailing defaults, which are also the function's own.

@@ -15,7 +15,7 @@ from samebits.ops.dlpack import call_through_dlpack
 from samebits.ops.entry import EAGER
 from samebits.ops.reduce import DEPTHS, OPERATIONS
 from samebits.ops.regions import is_a_set_of_boxes
-from samebits.torch.library import SCHEMAS
+from samebits.torch.library import arguments_of
 
 _SIGNATURES = {name: inspect.signature(function).parameters for name, function in EAGER.items()}
 _POSITIONAL = {
@@ -27,8 +27,8 @@ _DEFAULTS = {
     for name, parameters in _SIGNATURES.items()
 }
 _ARRAYS = {
-    name: [key for key in parameters if f"Tensor {key}" in SCHEMAS[name]]
-    for name, parameters in _SIGNATURES.items()
+    name: [each.name for each in arguments_of(name) if isinstance(each.type, torch.TensorType)]
+    for name in EAGER
 }
 
 
