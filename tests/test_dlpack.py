@@ -99,9 +99,16 @@ def test_under_jit_a_callback_works(real_device):
     assert_same_bytes(np.asarray(jax.jit(pairs)(to_jax(real_device)(BOXES))), samebits.box_iou(BOXES, BOXES))
 
 
-def test_in_a_function_that_torch_compiles():
-    boxes = to_jax("cpu")(BOXES)
-    assert isinstance(torch.compile(lambda: samebits.box_iou(boxes, boxes), backend="eager")(), jax.Array)
+@pytest.mark.parametrize("convert", [to_jax("cpu"), np.ndarray.tolist], ids=["jax", "list"])
+def test_dynamo_stays_out_of_a_call_without_tensors(monkeypatch, convert):
+    """It skips a frame that has no tensor, and would then trace the frames inside."""
+    watching, backend, boxes = [], operands._cpu_backend(), convert(BOXES)
+    kernel, callback = backend.box_iou, torch._C._dynamo.eval_frame.get_eval_frame_callback
+    monkeypatch.setattr(backend, "box_iou", lambda *each: watching.append(callback()) or kernel(*each))
+    torch.compiler.reset()
+    found = torch.compile(lambda: samebits.box_iou(boxes, boxes), backend="eager")()
+    assert watching == [None]
+    assert_same_bytes(np.asarray(found), np.asarray(samebits.box_iou(boxes, boxes)))
 
 
 class Bare:

@@ -23,7 +23,10 @@ def operator(function: Callable[P, R]) -> Callable[P, R]:
     def entry(*args: P.args, **kwargs: P.kwargs) -> R:
         torch = sys.modules.get("torch")
         if torch is not None and (
-            torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._len_torch_dispatch_stack()
+            torch.compiler.is_compiling()
+            or torch._C._is_tracing()
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._dynamo.eval_frame.get_eval_frame_callback()  # it would trace the frames inside
         ):
             from samebits.torch.tracing import call_traced
 
