@@ -39,7 +39,7 @@ def call_through_dlpack(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    """Arrays come alone or in one list. A list of numbers is not worth walking."""
+    """Arrays come alone or in one list."""
     for each in value:
         yield from each if isinstance(each, (list, tuple)) else [each]
 
