@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from samebits.check.arrays import hold, is_tensor
+from samebits.check.arrays import hold
 from samebits.check.consistency import Implementation, check_consistency
 from samebits.check.inputs import Generator
 from samebits.check.report import Report
-from samebits.ops.operands import Array
+from samebits.ops.operands import Array, is_tensor
 from samebits.ops.options import real_number, whole_number
 
 __all__ = [

@@ -1,6 +1,5 @@
 """Arguments and results held on the host, from which each run gets a fresh copy."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from samebits.check import floats
-from samebits.ops.operands import FLOATS
+from samebits.ops.operands import FLOATS, is_tensor, type_name
 
 LAYOUTS = "given", "contiguous", "strided", "transposed", "channels_last"
 
@@ -78,20 +77,11 @@ class Held:
         return tensor if strides is None else tensor.as_strided(self.values.shape, strides)
 
 
-def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
-def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) or is_tensor(value)
-
-
 def hold(name: str, value: Any) -> Held:
     """A copy of a tensor, or of anything that NumPy makes an array of numbers from."""
     tracked = False
     if is_tensor(value):
-        dtype, tracked = str(value.dtype).removeprefix("torch."), value.requires_grad
+        dtype, tracked = type_name(value.dtype), value.requires_grad
         strides = None if value.is_contiguous() else value.stride()
         values = (value.float() if dtype == "bfloat16" else value).numpy(force=True)
     else:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from samebits.check import floats
-from samebits.check.arrays import Held, hold, is_array, leaves, mapped
+from samebits.check.arrays import Held, hold, leaves, mapped
 from samebits.check.inputs import Generator
 from samebits.check.operators import Operator
-from samebits.ops.operands import to_numpy
+from samebits.ops.operands import is_array, to_numpy
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from samebits.check import floats
-from samebits.check.arrays import LAYOUTS, is_array, is_tensor, leaves
+from samebits.check.arrays import LAYOUTS, leaves
 from samebits.check.calls import Call
 from samebits.check.comparison import Comparison, Settings, compare
 from samebits.check.devices import gpus, sorted_out
@@ -17,7 +17,7 @@ from samebits.check.operators import OPERATORS, Operator
 from samebits.check.report import Report
 from samebits.check.sides import Side
 from samebits.check.trial import Tolerance
-from samebits.ops.operands import FLOATS
+from samebits.ops.operands import FLOATS, is_array, is_tensor, type_name
 from samebits.ops.options import flag, real_number, whole_number
 
 Implementation = Callable[..., Any]
@@ -186,7 +186,7 @@ def _listed(name: str, values: Any) -> list[Any]:
 
 
 def _float_type(dtype: Any) -> str:
-    name = str(dtype).removeprefix("torch.")
+    name = type_name(dtype)
     if name not in FLOATS:
         try:
             name = np.dtype(dtype).name

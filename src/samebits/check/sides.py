@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from samebits.check.arrays import Held, hold, is_tensor
+from samebits.check.arrays import Held, hold
 from samebits.check.calls import Call
+from samebits.ops.operands import is_tensor, type_name
 
 Outputs: TypeAlias = dict[str, Held]
 Outcome: TypeAlias = Outputs | Exception
@@ -90,7 +91,7 @@ def _gradients(call: Call, results: dict[str, Any], tracked: dict[str, Any]) -> 
 
     ends = {name: value for name, value in results.items() if is_tensor(value) and value.requires_grad}
     upstream = [
-        call.upstream(name, tuple(end.shape), str(end.dtype).removeprefix("torch.")).as_tensor(end.device)
+        call.upstream(name, tuple(end.shape), type_name(end.dtype)).as_tensor(end.device)
         for name, end in ends.items()
     ]
     found: Any = [None] * len(tracked)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from samebits.ops.entry import EAGER
-from samebits.ops.operands import cuda_backend, is_foreign
+from samebits.ops.operands import cuda_backend, is_foreign, is_tensor, unlisted
 
 _CPU, _CUDA = 1, 2  # DLPack's device types
 
 
 def call_through_dlpack(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    arrays = [leaf for leaf in _leaves([*args, *kwargs.values()]) if getattr(leaf, "ndim", 1)]
+    arrays = [leaf for leaf in unlisted([*args, *kwargs.values()]) if getattr(leaf, "ndim", 1)]
     foreign = list(filter(is_foreign, arrays))
     for array in foreign:
         _check(name, array)
@@ -30,18 +30,11 @@ def call_through_dlpack(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
             {key: _mapped(_borrowed, each) for key, each in kwargs.items()},
         )
         result = EAGER[name](*borrowed, **options)
-        torch = sys.modules.get("torch")
         if out is not None:
             return out
-        if not foreign or (torch is not None and any(isinstance(each, torch.Tensor) for each in arrays)):
+        if not foreign or any(map(is_tensor, arrays)):
             return result
         return _mapped(lambda each: _returned(name, each, (on_gpu or foreign)[0]), result)
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    """Arrays come alone or in one list."""
-    for each in value:
-        yield from each if isinstance(each, (list, tuple)) else [each]
 
 
 def _mapped(change: Callable[[Any], Any], value: Any) -> Any:

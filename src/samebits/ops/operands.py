@@ -84,10 +84,27 @@ def deliver(result: Any, operands: tuple[Operand, ...], dtype: str | None = None
     return result
 
 
-def is_foreign(value: object) -> bool:
+def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
-    native = isinstance(value, np.ndarray) or (torch is not None and isinstance(value, torch.Tensor))
-    return not native and hasattr(type(value), "__dlpack__")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or is_tensor(value)
+
+
+def is_foreign(value: object) -> bool:
+    return not is_array(value) and hasattr(type(value), "__dlpack__")
+
+
+def unlisted(arguments: Sequence[Any]) -> list[Any]:
+    """Each argument, or its items if it is a list: arrays come alone or in one list."""
+    return [item for each in arguments for item in (each if isinstance(each, (list, tuple)) else [each])]
+
+
+def type_name(dtype: object) -> str:
+    """Of a NumPy or PyTorch type."""
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
 def tracks_gradient(values: Sequence[Array]) -> bool:
@@ -128,7 +145,7 @@ def to_numpy(name: str, value: object) -> np.ndarray:
 
 @functools.lru_cache(maxsize=256)  # NumPy takes over a microsecond to spell a name
 def _checked_dtype(name: str, dtype: object, allowed: frozenset[str]) -> str:
-    dtype_name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    dtype_name = type_name(dtype)
     if dtype_name not in allowed:
         kinds = ["float16", "bfloat16", "float32", "float64"]
         kinds += ["integers"] if allowed >= NUMBERS else sorted(allowed - FLOATS)

@@ -9,7 +9,16 @@ import numpy as np
 
 from samebits.ops.destination import fill, note_write, receive_out
 from samebits.ops.entry import operator
-from samebits.ops.operands import FLOATS, NARROW_FLOATS, Array, Operand, backend_for, deliver, receive
+from samebits.ops.operands import (
+    FLOATS,
+    NARROW_FLOATS,
+    Array,
+    Operand,
+    backend_for,
+    deliver,
+    receive,
+    type_name,
+)
 from samebits.ops.options import integer
 
 MAX_LENGTH = 2**31  # of the reduced axis: the sums of `formulas.digits` then fit an int64
@@ -114,7 +123,7 @@ def _receive_source(src: Array) -> Operand:
 def _name_or_depth(dtype: Any) -> str | int:
     if isinstance(dtype, np.integer):
         return int(dtype)
-    return _name_of(dtype) if isinstance(dtype, (type, np.dtype)) else str(dtype).removeprefix("torch.")
+    return _name_of(dtype) if isinstance(dtype, (type, np.dtype)) else type_name(dtype)
 
 
 @functools.lru_cache(maxsize=256)

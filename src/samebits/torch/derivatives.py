@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits.ops.operands import type_name
 from samebits.torch.autograd import is_channels_last
 from samebits.torch.library import LIBRARY
 
@@ -58,7 +59,7 @@ def _keep_regions(ctx: Any, inputs: Any, output: Any) -> None:
     sources = sources if isinstance(sources, list) else [sources]
     ctx.save_for_backward(boxes)
     ctx.shapes, ctx.channels_last = [each.shape for each in sources], all(map(is_channels_last, sources))
-    ctx.dtypes = " ".join(str(each.dtype).removeprefix("torch.") for each in sources)
+    ctx.dtypes = " ".join(type_name(each.dtype) for each in sources)
     if not any(each.requires_grad for each in sources):
         ctx.mark_non_differentiable(*(output if isinstance(output, list) else [output]))
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits.ops.operands import type_name
 from samebits.ops.reduce import default_type
 from samebits.torch.library import LIBRARY
 
@@ -134,6 +135,4 @@ def _proposals(
 @_fake("reduce")
 def _reduced(src: Tensor, dim: int, op: str = "sum", dtype: torch.dtype | None = None) -> Tensor:
     shape = [1 if axis == dim else size for axis, size in enumerate(_shape("src", src, 2, 3))]
-    return src.new_empty(
-        shape, dtype=dtype or getattr(torch, default_type(str(src.dtype).removeprefix("torch."), op))
-    )
+    return src.new_empty(shape, dtype=dtype or getattr(torch, default_type(type_name(src.dtype), op)))

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 import samebits
+from samebits.ops.operands import unlisted
 
 ORIGINALS: dict[str, Callable[..., Any]] = {}
 EXPORT_WARNING = (
@@ -78,14 +79,9 @@ def _is_leaving_pytorch() -> bool:
 
 def _are_plain(arrays: Sequence[Any]) -> bool:
     """What can be told before a compiled call, in which a refusal would come too late."""
-    for each in arrays:
-        for tensor in each if isinstance(each, (list, tuple)) else [each]:
-            if (
-                not isinstance(tensor, torch.Tensor)
-                or tensor.is_quantized
-                or not (tensor.is_cuda or tensor.is_cpu)
-            ):
-                return False
+    for each in unlisted(arrays):
+        if not isinstance(each, torch.Tensor) or each.is_quantized or not (each.is_cuda or each.is_cpu):
+            return False
     return not torch._C._are_functorch_transforms_active()
 
 

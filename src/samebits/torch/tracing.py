@@ -13,6 +13,7 @@ from torch import Tensor
 from samebits.ops.detect import Detections
 from samebits.ops.dlpack import call_through_dlpack
 from samebits.ops.entry import EAGER
+from samebits.ops.operands import unlisted
 from samebits.ops.reduce import DEPTHS, OPERATIONS
 from samebits.ops.regions import is_a_set_of_boxes
 from samebits.torch.library import arguments_of
@@ -33,12 +34,7 @@ _ARRAYS = {
 
 
 def call_traced(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    values = [*args, *kwargs.values()]
-    if not any(
-        isinstance(leaf, Tensor)
-        for each in values
-        for leaf in (each if isinstance(each, (list, tuple)) else [each])
-    ):
+    if not any(isinstance(each, Tensor) for each in unlisted([*args, *kwargs.values()])):
         return torch.compiler.disable(call_through_dlpack)(name, args, kwargs)  # no graph can hold this
     names = _POSITIONAL[name][: len(args)]
     if len(names) < len(args) or any(key in kwargs for key in names):
