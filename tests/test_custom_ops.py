@@ -210,6 +210,14 @@ def test_dynamo_stays_out_of_the_kernels_after_a_graph_break(real_device, recwar
     assert not [each for each in recwarn if "Dynamo" in str(each.message)]
 
 
+def test_dynamo_does_not_walk_the_loaded_modules():
+    """That fails whenever one is imported meanwhile."""
+    boxes = torch.ones(2, 4)
+    guards = torch._dynamo.explain(lambda each: samebits.box_iou(each, each))(boxes).out_guards
+    assert any("box_iou" in guard.name for guard in guards)
+    assert [guard.name for guard in guards if ".modules" in guard.name] == []
+
+
 def test_a_dynamic_batch_and_image_size_export(real_device):
     def head(boxes, scores, image):
         options = {"score_threshold": 0.1, "iou_threshold": 0.5, "max_detections": 7}
