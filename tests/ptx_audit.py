@@ -10,11 +10,10 @@ import sys
 from unittest import mock
 
 import torch
-from triton.backends.compiler import GPUTarget
 
 import samebits
 from samebits import cuda
-from samebits.cuda import launch, ranking, suppression
+from samebits.cuda import label_segments, launch, memory, ranking, suppression, thinning
 from samebits.ops.options import EVERY_KEY, KillTest
 from samebits.ops.pooling import NCHW, NHWC, Level, Pooling, Shape
 
@@ -38,6 +37,14 @@ def saturates(compiled):
     return "min.f32" in compiled.asm["ptx"] and bool(re.search(r"\bF[A-Z0-9.]+\.SAT\b", compiled.asm["sass"]))
 
 
+def fits_the_launcher(compiled, tensors, integers):
+    """It passes 64 bits for each of our values, and no scratch memory in the two that Triton adds."""
+    declared = re.findall(r"\.param \.[ub](\d+) [^,\n]*_param_\d+", compiled.asm["ptx"])
+    ours = len(tensors) + sum(len(each) if isinstance(each, tuple) else 1 for each in integers)
+    scratch = compiled.metadata.global_scratch_size + compiled.metadata.profile_scratch_size
+    return declared == ["64"] * (ours + 2) and not scratch and compiled.metadata.num_ctas == 1
+
+
 def launch_everything(types):
     """Each kernel, on each side of each choice between code paths."""
     for box_type, score_type in types:
@@ -45,12 +52,11 @@ def launch_everything(types):
         for size in (300, 30_000):
             boxes, scores = torch.zeros(size, 4, dtype=box_type), torch.zeros(size, dtype=score_type)
             labels = None if (size == 300) == wide else torch.zeros(size, dtype=torch.int64)
-            suppression.suppress(
-                ranking.rank_images(boxes, scores, labels, wide, EVERY_KEY),
-                KillTest(int(size > 300), 0.5),
-                size,
-            )
-        ranking.rank_labels(boxes, scores, scores, wide, EVERY_KEY)
+            table = ranking.rank_all(boxes, scores, labels, wide, EVERY_KEY)
+            suppression.suppress(table, KillTest(int(size > 300), 0.5), size, table.words)
+        thinning.thin_out(table, KillTest(int(wide), 0.5))
+        table, seats = label_segments.rank_labels(boxes, scores, scores, wide, EVERY_KEY)
+        label_segments.merge_kept(table, seats, size, table.words, 0)
         for fmt, width in (("xyxy", 600), ("xywh", 200), ("cxcywh", 20), ("xyxy", 2)):
             cuda.box_iou(boxes[:9], boxes[:width], fmt, (9, width), wide, box_type == torch.float64)
         if box_type.is_floating_point:
@@ -101,11 +107,13 @@ def main(fusion):
         name, dtypes = kernel.function.__name__, [tensor.dtype for tensor in tensors]
         if name == "_measure":  # the host reads its result
             tensors[0][:] = torch.tensor([0, 20, 0, 20, 3, 3, 1600])
-        variant = kernel.compile(warps, dtypes, integers, constants, registers, GPUTarget("cuda", 90, 32))
+        variant = kernel.compile(warps, dtypes, integers, constants, registers, 90)
         broken = violations(variant.asm["ptx"]) | ({"saturating"} if saturates(variant) else set())
+        if not fits_the_launcher(variant, tensors, integers):
+            broken.add("parameters")
         found[name] = sorted(broken.union(found[name] or ()))
 
-    launch.Kernel.launch = compile_instead
+    launch.Kernel.launch, memory.INTERPRETED = compile_instead, True
     types = [(torch.float32, torch.float32)]
     if fusion:
         launch.OPTIONS["enable_fp_fusion"] = True

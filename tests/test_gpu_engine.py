@@ -1,6 +1,5 @@
 """The GPU's code paths against the CPU's bytes, on both sides of each switch."""
 
-import importlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,12 +9,8 @@ import torch
 
 import samebits
 from samebits.check.inputs import Generator
-from samebits.cuda import box_table, ranking, suppression
-from samebits.formulas.iou import IOU
-from samebits.ops.options import KillTest, passing_keys
+from samebits.cuda import suppression
 from tests.devices import CPU, GPU, assert_same_bytes, needs_gpu
-
-gpu_nms = importlib.import_module("samebits.cuda.nms")
 
 
 def detections(size, seed=1, labels=3, score_type="f4"):
@@ -23,54 +18,87 @@ def detections(size, seed=1, labels=3, score_type="f4"):
     return draw.detections(size), draw.spoiled(draw.scores(size, score_type), 40), draw.integers(labels, size)
 
 
+IN_SEGMENTS = {
+    "cuda.nms": {"MOST_LABELLED_BOXES_IN_ONE_SEGMENT": 0},
+    "cuda.label_segments": {"BLOCK": 128, "BUCKET_BITS": 1},
+}
+THROUGH_THE_TREE = {
+    "cuda.nms": {"MOST_BOXES_WITHOUT_TREE": 0, "MOST_OUTPUT_WITHOUT_TREE": 0},
+    "cuda.thinning": {"SEARCHING_BLOCK": 32 if GPU.is_real else 512},
+}
+PATHS = {
+    "counting in chunks": {"cuda.ranking": {"COUNTING_CHUNK": 64}},
+    "sorting": {"cuda.ranking": {"MOST_BOXES_COUNTED": 0}},
+    "many stretches": {"cuda.suppression": {"WARPS": 1, "RIVALS_PER_THREAD": 2, "MOST_PROGRAMS": 1}},
+    "labels in segments": IN_SEGMENTS,
+    "one round in the tree": THROUGH_THE_TREE,
+}
+
+
+@pytest.fixture
+def only_the_tree(tune):
+    for module, constants in THROUGH_THE_TREE.items():
+        tune(module, **constants)
+    tune("cuda.thinning", MOST_BOXES_LEFT=0, LEAST_PROGRESS=0)
+
+
+@pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize(
-    "switches",
+    ("score_type", "options"), [("f4", {}), ("f8", {"score_threshold": -0.6, "max_output": 50})]
+)
+def test_each_path(tune, path, score_type, options):
+    for module, constants in PATHS[path].items():
+        tune(module, **constants)
+    arrays = detections(170, score_type=score_type)
+    assert_same_bytes(GPU.batched_nms(*arrays, 0.4, **options), CPU.batched_nms(*arrays, 0.4, **options))
+
+
+@pytest.mark.usefixtures("only_the_tree")
+@pytest.mark.parametrize(
+    ("dtype", "scale", "threshold", "metric"),
     [
-        pytest.param([(ranking, "COUNTING_CHUNK", 64)], id="counting in chunks"),
-        pytest.param([(ranking, "MOST_PAIRS_COUNTED", 0)], id="sorting"),
-        pytest.param([(suppression, "MOST_BOXES_IN_SMALL_TILES", 0)], id="large tiles"),
-        pytest.param(
-            [
-                (gpu_nms, "MOST_LABELLED_BOXES_IN_ONE_SEGMENT", 0),
-                (ranking, "SPLITTING_BLOCK", 128),
-                (ranking, "LABEL_BUCKET_BITS", 1),
-            ],
-            id="labels in segments",
-        ),
+        ("f4", 1, 0.3, "iou"),
+        ("f4", 1, 0, "ios"),
+        ("f4", 1e-22, 0.5, "iou"),
+        ("f4", 3e17, 0.5, "ios"),
+        ("f8", 1e150, 0.5, "iou"),
     ],
 )
-@pytest.mark.parametrize(
-    ("score_type", "options"), [("f4", {}), ("f8", {"score_threshold": -0.6, "max_output": 110})]
-)
-def test_each_path(monkeypatch, switches, score_type, options):
-    for switch in switches:
-        monkeypatch.setattr(*switch)
-    arrays = detections(330, score_type=score_type)
-    assert_same_bytes(GPU.batched_nms(*arrays, 0.5, **options), CPU.batched_nms(*arrays, 0.5, **options))
+def test_the_tree_misses_nothing_at_any_scale(dtype, scale, threshold, metric):
+    draw = Generator(5)
+    boxes = draw.spoiled(((draw.detections(90, "f8") - 70) * scale).astype(dtype), 80)
+    arguments = boxes, draw.scores(90), threshold
+    assert_same_bytes(GPU.nms(*arguments, metric=metric), CPU.nms(*arguments, metric=metric))
 
 
-@pytest.mark.parametrize("most_pairs_counted", [0, 10**9])
-def test_images_are_segments_with_padded_results(monkeypatch, most_pairs_counted):
-    monkeypatch.setattr(ranking, "MOST_PAIRS_COUNTED", most_pairs_counted)
-    size, limit = 150, 60
-    boxes, scores, labels = map(np.stack, zip(*(detections(size, seed) for seed in range(3)), strict=True))
-    scores[1], scores[2, 20:] = -1, -1  # the first image meets the limit, the second is empty
-    with np.errstate(all="ignore"):
-        table = ranking.rank_images(
-            *map(GPU.put, (boxes, scores, labels)), False, passing_keys("", -1, "float32")
-        )
-        kept, counts = suppression.suppress(table, KillTest(IOU, 0.5), limit), box_table.kept_counts(table)
-    for image, row in enumerate(kept.reshape(3, size).tolist()):
-        expected = CPU.batched_nms(boxes[image], scores[image], labels[image], 0.5, score_threshold=-1)[
-            :limit
-        ].tolist()
-        assert row == expected + [-1] * (size - len(expected))
-        assert counts[image] == len(expected)
-    assert counts[:2].tolist() == [limit, 0]
+@pytest.mark.usefixtures("only_the_tree")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_tree_decides_pairs_on_the_threshold(dtype):
+    draw = Generator(6)
+    arguments = draw.threshold_pairs(60, 0.7, dtype), draw.scores(120), 0.7
+    assert_same_bytes(GPU.nms(*arguments), CPU.nms(*arguments))
+
+
+@pytest.mark.usefixtures("only_the_tree")
+def test_the_tree_tells_labels_apart_whose_hashes_collide():
+    factor = 0x61C8_8646_80B5_83EB  # of `hashed`, whose product's top bits are then all 0
+    labels = ~np.array([pow(factor, -1, 2**64) * n % 2**64 for n in (1, 2, 1)], "u8").view("i8")
+    boxes = np.tile(np.float32([0, 0, 5, 5]), (3, 1))
+    assert GPU.batched_nms(boxes, np.float32([3, 2, 1]), labels, 0.5).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("size", [70, pytest.param(60_000, marks=needs_gpu)])
+def test_a_chain_is_left_to_the_engine(tune, size):
+    for module, constants in THROUGH_THE_TREE.items():
+        tune(module, **constants)
+    tune("cuda.thinning", MOST_BOXES_LEFT=0)
+    left = np.arange(size, dtype="f4")
+    boxes = np.stack([left, 0 * left, left + 4, 0 * left + 4], 1)
+    assert GPU.nms(boxes, -left, 0.5).tolist() == list(range(0, size, 2))
 
 
 @needs_gpu
-@pytest.mark.parametrize("size", [5000, 5001, 6000, 6001, 16_000, 16_001, 400_000])
+@pytest.mark.parametrize("size", [1025, 11_000, 11_001, 16_000, 16_001, 50_000, 50_001, 1_000_000])
 @pytest.mark.parametrize("labels", [1, 80, 10**9])
 def test_large_inputs(size, labels):
     arrays = detections(size, size, labels)
@@ -80,8 +108,8 @@ def test_large_inputs(size, labels):
 
 
 @needs_gpu
-def test_tiles_take_turns_safely_while_other_streams_crowd_the_device():
-    inputs = [detections(size, size) for size in (700, 5000, 60_000)]
+def test_tiles_wait_for_each_other_safely_while_other_streams_crowd_the_device():
+    inputs = [detections(size, size) for size in (700, 5000, 40_000)]
     expected = [GPU.put(CPU.nms(boxes, scores, 0.5)) for boxes, scores, _ in inputs]
     tensors = [(GPU.put(boxes), GPU.put(scores)) for boxes, scores, _ in inputs]
     noise, other = torch.ones(2048, 2048, device="cuda"), torch.cuda.Stream()
@@ -93,7 +121,7 @@ def test_tiles_take_turns_safely_while_other_streams_crowd_the_device():
 
 
 @needs_gpu
-@pytest.mark.parametrize("size", [500, 20_000])
+@pytest.mark.parametrize("size", [500, 20_000, 60_000])
 def test_work_is_ordered_on_the_current_stream(size):
     arrays = detections(size)
     ready = [GPU.put(array) for array in arrays]

@@ -1,11 +1,9 @@
 """What the interpreter hides shows in the compiled kernels."""
 
-import inspect
 import json
 from types import SimpleNamespace
 
 import pytest
-import triton
 
 from tests.devices import run_python
 from tests.ptx_audit import saturates, violations
@@ -33,12 +31,6 @@ def test_the_audit_fails_with_fusion_on():
         "_sweep",
     ):
         assert "fused" in found[kernel]
-
-
-def test_triton_still_starts_kernels_as_our_launcher_does():
-    call = "kernel.run(grid_0,grid_1,grid_2,stream,kernel.function,kernel.packed_metadata,launch_metadata,"
-    hooks = "knobs.runtime.launch_enter_hook,knobs.runtime.launch_exit_hook,*bound_args.values())"
-    assert call + hooks in "".join(inspect.getsource(triton.JITFunction.run).split())
 
 
 @pytest.mark.parametrize(

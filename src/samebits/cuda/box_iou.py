@@ -6,6 +6,7 @@ import triton.language as tl
 from samebits.cuda.formulas import iou
 from samebits.cuda.inputs import read_box, read_coordinates, read_number
 from samebits.cuda.launch import Kernel, blocks
+from samebits.cuda.memory import unfilled
 from samebits.cuda.outputs import write_number
 
 # A program's rows, columns and warps: the first whose columns the result fills. On an H200, 16 to 32 pairs
@@ -26,12 +27,14 @@ def box_iou(
     wide: bool,
     wide_result: bool,
 ) -> torch.Tensor:
-    result = boxes1.new_empty(shape, dtype=torch.float64 if wide_result else torch.float32)
+    result = unfilled(boxes1, shape, torch.float64 if wide_result else torch.float32)
     pairs = result.numel()
     if pairs:
         height, width = shape[-2:]
         first, second = _stack(boxes1, shape[:-2]), _stack(boxes2, shape[:-2])
-        rows, columns, warps = next(tile for tile in TILES if tile[1] <= width)
+        for rows, columns, warps in TILES:  # noqa: B007
+            if columns <= width:
+                break
         _fill_tiles.launch(
             (pairs // (height * width) * blocks(height, rows) * blocks(width, columns), 1),
             warps,

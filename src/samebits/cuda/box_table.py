@@ -2,22 +2,26 @@
 
 A table is cut into segments that never interact, each a run of columns in rank order. First comes a header
 for each segment, then these rows: source (int64, -1 for a box that takes no part; those come last in their
-segment), label key (int64, only if labelled), and x1, y1, x2, y2, area in the type of the arithmetic.
+segment), verdicts (see `suppression`), label key (int64, only if labelled), and x1, y1, x2, y2, area in the
+type of the arithmetic.
 
 In the launch grid of a kernel that uses a table, the second axis is as long as there are segments.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 import triton
 import triton.language as tl
 
-HEADER_WORDS = tl.constexpr(16)  # a cache line to itself, since every waiting tile polls it
-TICKETS, PROGRESS, COUNT, _OFFSET, _SIZE = map(tl.constexpr, range(5))
+TILE = 32  # boxes whose verdicts share a word
+HEADER_WORDS = 16  # a cache line for each segment's atomic additions
+TICKETS, COUNT, _OFFSET, _SIZE = map(tl.constexpr, range(4))
+_TILE, _HEADER_WORDS = tl.constexpr(TILE), tl.constexpr(HEADER_WORDS)
 
 
-class BoxTable(NamedTuple):
+@dataclass(slots=True)
+class BoxTable:
     words: torch.Tensor
     segments: int
     columns: int
@@ -30,20 +34,22 @@ def new_table(
     segments: int, columns: int, longest: int, wide: bool, labelled: bool, like: torch.Tensor
 ) -> BoxTable:
     size = (
-        segments * HEADER_WORDS.value
-        + (1 + labelled) * columns
-        + (5 * columns if wide else (5 * columns + 1) // 2)
+        segments * HEADER_WORDS + (2 + labelled) * columns + (5 * columns if wide else (5 * columns + 1) // 2)
     )
     return BoxTable(like.new_empty(size, dtype=torch.int64), segments, columns, longest, wide, labelled)
 
 
-def kept_counts(table: BoxTable) -> torch.Tensor:
-    return table.words.as_strided((table.segments,), (HEADER_WORDS.value,), COUNT.value)
+def rows_of(table: BoxTable) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor]:
+    """Views of the sources, the label keys and the (5, columns) numbers."""
+    words, columns = table.words[table.segments * HEADER_WORDS :], table.columns
+    numbers = words[(2 + table.labelled) * columns :].view(torch.float64 if table.wide else torch.float32)
+    labels = words[2 * columns : 3 * columns] if table.labelled else None
+    return words[:columns], labels, numbers[: 5 * columns].view(5, columns)
 
 
 @triton.jit
 def header_of(words: tl.tensor, number: tl.tensor) -> tl.tensor:
-    return words + number * HEADER_WORDS
+    return words + number * _HEADER_WORDS
 
 
 @triton.jit
@@ -69,8 +75,8 @@ def locate(
     LABELLED: tl.constexpr,
 ) -> tl.tuple:
     """A segment as kernels take it: (sources, label keys, coordinates, size, distance between rows)."""
-    sources = words + tl.num_programs(1) * HEADER_WORDS
-    labels = sources + columns
+    sources = words + tl.num_programs(1) * _HEADER_WORDS
+    labels = sources + 2 * columns
     coordinates = (labels + columns if LABELLED else labels).to(
         tl.pointer_type(tl.float64 if WIDE else tl.float32)
     )
@@ -89,11 +95,24 @@ def open_image(
 
 
 @triton.jit
+def verdicts_of(segment: tl.tuple, ranks: tl.tensor) -> tl.tensor:
+    """Each tile's word is in its first column. Spread out so, the words that programs poll share no line."""
+    return segment[0] + segment[4] + (ranks & -_TILE)
+
+
+@triton.jit
 def put(
-    segment: tl.tuple, ranks: tl.tensor, mask: tl.tensor, entry: tl.tuple, LABELLED: tl.constexpr
+    segment: tl.tuple,
+    ranks: tl.tensor,
+    mask: tl.tensor,
+    entry: tl.tuple,
+    source: tl.tensor,
+    LABELLED: tl.constexpr,
 ) -> None:
     """An entry is a box of `formulas.iou` followed by its label key."""
-    _, labels, coordinates, _, pitch = segment
+    sources, labels, coordinates, _, pitch = segment
+    tl.store(sources + ranks, source, mask)
+    tl.store(verdicts_of(segment, ranks), 0, mask & (ranks % _TILE == 0))
     for row in tl.static_range(5):
         tl.store(coordinates + row * pitch + ranks, entry[row], mask)
     if LABELLED:
@@ -102,9 +121,9 @@ def put(
 
 @triton.jit
 def get(segment: tl.tuple, ranks: tl.tensor, stop: tl.tensor, LABELLED: tl.constexpr) -> tl.tuple:
-    """Ranks from `stop` on are not read, and give entries that overlap nothing."""
+    """Ranks from `stop` on are not read, and give entries that overlap nothing. `stop` may be None."""
     _, labels, coordinates, _, pitch = segment
-    mask = ranks < stop
+    mask = True if stop is None else ranks < stop
     return (
         tl.load(coordinates + ranks, mask, 0.0),
         tl.load(coordinates + pitch + ranks, mask, 0.0),

@@ -13,31 +13,33 @@ import torch
 import triton
 import triton.language as tl
 
-_COUNT_STEP = tl.constexpr(16)  # a cache line for each image's atomic additions
+from samebits.cuda.memory import clear_start
+
+_COUNT_WORDS = 16  # a cache line for each image's atomic additions
+_COUNT_STEP = tl.constexpr(_COUNT_WORDS)
 
 
 class Candidates(NamedTuple):
-    counts: torch.Tensor
-    entries: torch.Tensor
+    lists: torch.Tensor  # the images' counts, then their entries
     images: int
     capacity: int
     wide_keys: bool
 
 
 def new_candidates(images: int, capacity: int, wide_keys: bool, like: torch.Tensor) -> Candidates:
-    counts = like.new_zeros(images * _COUNT_STEP.value, dtype=torch.int64)
-    return Candidates(
-        counts, counts.new_empty(2 * images * capacity << wide_keys), images, capacity, wide_keys
-    )
+    lists = like.new_empty(images * (_COUNT_WORDS + (2 * capacity << wide_keys)), dtype=torch.int64)
+    clear_start(lists, images * _COUNT_WORDS)
+    return Candidates(lists, images, capacity, wide_keys)
 
 
 @triton.jit
-def read_count(counts: tl.tensor) -> tl.tensor:
-    return tl.load(counts + tl.program_id(1) * _COUNT_STEP).to(tl.int32)
+def read_count(lists: tl.tensor) -> tl.tensor:
+    return tl.load(lists + tl.program_id(1) * _COUNT_STEP).to(tl.int32)
 
 
 @triton.jit
-def list_of(entries: tl.tensor, capacity: tl.tensor, which: tl.tensor, WIDE_KEYS: tl.constexpr) -> tl.tensor:
+def list_of(lists: tl.tensor, capacity: tl.tensor, which: tl.tensor, WIDE_KEYS: tl.constexpr) -> tl.tensor:
+    entries = lists + tl.num_programs(1) * _COUNT_STEP
     return entries + capacity.to(tl.int64) * (2 * tl.program_id(1) + which) * (1 + WIDE_KEYS)
 
 
@@ -73,17 +75,18 @@ def comes_before(
 
 
 @triton.jit
-def append(lists: tl.tuple, keys: tl.tensor, indices: tl.tensor, mask: tl.tensor) -> None:
-    """`lists` is (counts, entries, capacity). The others have one shape, of one or two dimensions."""
-    counts, entries, capacity = lists
+def append(
+    lists: tl.tensor, capacity: tl.tensor, keys: tl.tensor, indices: tl.tensor, mask: tl.tensor
+) -> None:
+    """The last three have one shape, of one or two dimensions."""
     wide_keys: tl.constexpr = keys.dtype == tl.int64
     flags = mask.to(tl.int32)
     row_totals = tl.sum(flags, 1) if len(flags.shape) == 2 else flags
     total = tl.sum(row_totals, 0)
     if total > 0:
-        first = tl.atomic_add(counts + tl.program_id(1) * _COUNT_STEP, total.to(tl.int64), sem="relaxed")
+        first = tl.atomic_add(lists + tl.program_id(1) * _COUNT_STEP, total.to(tl.int64), sem="relaxed")
         places = first.to(tl.int32) + (tl.cumsum(row_totals, 0) - row_totals)
         if len(flags.shape) == 2:
             places = places[:, None] + (tl.cumsum(flags, 1) - flags)
         word = keys if wide_keys else keys.to(tl.int64) << 32 | indices
-        write_entries(list_of(entries, capacity, 0, wide_keys), places, (word, indices), mask, wide_keys)
+        write_entries(list_of(lists, capacity, 0, wide_keys), places, (word, indices), mask, wide_keys)

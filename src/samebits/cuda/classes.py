@@ -1,13 +1,13 @@
 """Reads an image's class scores inside kernels, and finds each anchor's best."""
 
+import functools
 from typing import NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 
 from samebits.cuda.formulas import exp
-from samebits.cuda.inputs import key_of, read_number, worst_key
+from samebits.cuda.inputs import key_of, passes, read_number, worst_key
 from samebits.cuda.scalars import from_bits_like, to_bits
 from samebits.ops.heads import Scoring
 
@@ -21,19 +21,22 @@ class Scores(NamedTuple):
 
     anchors: int
     classes: int
+    start: int  # in the tensor
     image_step: int
     anchor_step: int
     class_step: int
-    first_key: int
-    last_key: int
+    first: int  # the keys that pass, as is the next
+    last: int
     floor: int  # its bits
 
 
-def describe(scores: torch.Tensor, scoring: Scoring) -> tuple[Scores, int]:
+@functools.lru_cache(maxsize=256)
+def describe(
+    anchors: int, classes: int, steps: tuple[int, ...], scoring: Scoring, start: int = 0
+) -> tuple[Scores, int]:
     """Also the dimension whose step is 1, or 0. Knowing it lets Triton put neighbours in one warp."""
-    steps = scores.stride()
     dense = 1 if steps[1] == 1 else 2 if steps[2] == 1 else 0
-    return Scores(*scores.shape[1:], *steps, *scoring.passing, *to_bits(scoring.floor)), dense  # type: ignore[call-arg]
+    return Scores._make((anchors, classes, start, *steps, *scoring.passing, *to_bits(scoring.floor))), dense
 
 
 @triton.jit
@@ -44,12 +47,8 @@ def read_scores(
     scores, layout = source
     rows = anchors if DENSE == 1 else anchors.to(tl.int64) * layout.anchor_step
     columns = labels if DENSE == 2 else labels.to(tl.int64) * layout.class_step
-    return read_number(scores + tl.program_id(1).to(tl.int64) * layout.image_step + rows + columns, mask)
-
-
-@triton.jit
-def passes(keys: tl.tensor, layout: tl.tuple) -> tl.tensor:
-    return (keys >= layout.first_key) & (keys <= layout.last_key)
+    image = scores + layout.start + tl.program_id(1).to(tl.int64) * layout.image_step
+    return read_number(image + rows + columns, mask)
 
 
 @triton.jit

@@ -10,7 +10,7 @@ from samebits.cuda import box_table, classes
 from samebits.cuda.candidates import append, new_candidates
 from samebits.cuda.formulas import exp
 from samebits.cuda.framing import frame_of, read_corners
-from samebits.cuda.inputs import key_of
+from samebits.cuda.inputs import key_of, passes
 from samebits.cuda.launch import Kernel, blocks
 from samebits.cuda.outputs import write_number
 from samebits.cuda.scalars import from_bits_like, to_bits
@@ -33,12 +33,15 @@ def detect(
 
     capacity = anchors * class_count if scoring.every_class else anchors
     candidates = new_candidates(images, capacity, scoring.wide, scores)
-    frame, (layout, dense) = frame_of(boxes, plan.fmt, sizes), classes.describe(scores, scoring)
+    frame, (layout, dense) = (
+        frame_of(boxes, plan.fmt, sizes),
+        classes.describe(anchors, class_count, scores.stride(), scoring),
+    )
     tile = classes.ANCHOR_BLOCK, classes.CLASS_BLOCK
     _collect.launch(
         (blocks(anchors, tile[0]) * (blocks(class_count, tile[1]) if scoring.every_class else 1), images),
         4,
-        (candidates.counts, candidates.entries, scores, boxes, frame.sizes),
+        (candidates.lists, scores, boxes, frame.sizes),
         (capacity, layout, frame.layout, frame.clipping, *to_bits(plan.min_size)),
         (scoring.every_class, scoring.sigmoid, not math.isnan(plan.min_size), plan.wide, dense, *tile),
     )
@@ -56,14 +59,15 @@ def detect(
 
 def _new_result(boxes: torch.Tensor, scores: torch.Tensor, slots: int) -> tuple[torch.Tensor, ...]:
     shape, box_type = (scores.shape[0], slots), boxes.dtype if boxes.is_floating_point() else torch.float64
-    labels = scores.new_empty(shape, dtype=torch.int64)
-    corners = boxes.new_empty((*shape, 4), dtype=box_type)
-    return corners, scores.new_empty(shape), labels, torch.empty_like(labels), labels.new_empty(shape[0])
+    labels = scores.new_empty(*shape, dtype=torch.int64)
+    corners = boxes.new_empty(*shape, 4, dtype=box_type)
+    return corners, scores.new_empty(*shape), labels, torch.empty_like(labels), labels.new_empty(shape[0])
 
 
 @triton.jit
 def _append_large_enough(
-    lists: tl.tuple,
+    lists: tl.tensor,
+    capacity: tl.tensor,
     found: tl.tuple,
     class_count: tl.tensor,
     frame: tl.tuple,
@@ -76,13 +80,12 @@ def _append_large_enough(
         x, y = read_corners(frame, anchors, labels, mask, WIDE)
         least = from_bits_like(min_size, x[0])
         mask &= (x[1] - x[0] >= least) & (y[1] - y[0] >= least)
-    append(lists, keys, anchors * class_count + labels, mask)
+    append(lists, capacity, keys, anchors * class_count + labels, mask)
 
 
 @Kernel
 def _collect(
-    counts: tl.tensor,
-    entries: tl.tensor,
+    lists: tl.tensor,
     scores: tl.tensor,
     boxes: tl.tensor,
     sizes: tl.tensor,
@@ -99,7 +102,7 @@ def _collect(
     ANCHORS: tl.constexpr,
     CLASSES: tl.constexpr,
 ) -> None:
-    lists, frame = (counts, entries, capacity), (boxes, sizes, box_layout, clipping)
+    frame = boxes, sizes, box_layout, clipping
     source, class_count = (scores, layout), layout.classes.to(tl.int32)
     if EVERY_CLASS:
         across = tl.cdiv(class_count, CLASSES)
@@ -110,12 +113,14 @@ def _collect(
         mask &= classes.may_pass(values, layout)
         if tl.max(tl.max(mask.to(tl.int32), 1), 0) != 0:
             keys = key_of(_sigmoid(values) if SIGMOID else values)
-            found = keys, anchors, labels, mask & classes.passes(keys, layout)
-            _append_large_enough(lists, found, class_count, frame, min_size, SIZED, WIDE)
+            found = keys, anchors, labels, mask & passes(keys, layout)
+            _append_large_enough(lists, capacity, found, class_count, frame, min_size, SIZED, WIDE)
     else:
         anchors = tl.program_id(0) * ANCHORS + tl.arange(0, ANCHORS)
         keys, labels, mask = classes.best_class(source, anchors, SIGMOID, True, DENSE, CLASSES)
-        _append_large_enough(lists, (keys, anchors, labels, mask), class_count, frame, min_size, SIZED, WIDE)
+        _append_large_enough(
+            lists, capacity, (keys, anchors, labels, mask), class_count, frame, min_size, SIZED, WIDE
+        )
 
 
 @Kernel
@@ -140,9 +145,9 @@ def _write_detections(
     slots = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     filled, exists = slots < count, slots < slot_count
     rows = tl.program_id(1).to(tl.int64) * slot_count + slots
-    indices, class_count = tl.load(sources + slots, filled, 0).to(tl.int32), layout.classes.to(tl.int32)
-    anchors, labels = indices // class_count, indices % class_count
-    box = box_table.get(segment, slots, count, False)
+    source, class_count = tl.load(sources + slots, filled, 0), layout.classes.to(tl.int32)
+    anchors, labels = source.to(tl.int32) // class_count, source.to(tl.int32) % class_count
+    box = box_table.get(segment, tl.where(filled, source >> 32, top_k), top_k, False)
     score = classes.read_scores((scores, layout), anchors, labels, filled, 0)
     for corner in tl.static_range(4):
         write_number(all_boxes + 4 * rows + corner, box[corner], exists)

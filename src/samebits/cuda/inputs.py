@@ -85,3 +85,15 @@ def key_of(value: tl.tensor) -> tl.tensor:
     else:
         key = _int64_key(value.to(tl.int64))
     return key
+
+
+@triton.jit
+def passes(key: tl.tensor, passing: tl.tuple) -> tl.tensor:
+    """`passing` has the ends of a `KeyRange`."""
+    return (key >= passing.first) & (key <= passing.last)
+
+
+@triton.jit
+def hashed(key: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
+    """Fibonacci hashing, which spreads consecutive labels evenly."""
+    return (key.to(tl.int64) * 0x61C8_8646_80B5_83EB >> (64 - BITS)).to(tl.int32) & (2**BITS - 1)

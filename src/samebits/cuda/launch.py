@@ -1,4 +1,4 @@
-"""The one way a kernel is compiled and started. All use of private Triton and PyTorch names is here.
+"""The one way a kernel is compiled and started.
 
 Triton's own `kernel[grid](...)` fuses multiplies into adds unless each call says otherwise, and spends
 longer choosing a compiled variant than a small NMS takes to run.
@@ -10,12 +10,15 @@ from typing import Any
 
 import torch
 import triton
+from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-OPTIONS = {"enable_fp_fusion": False}
+from samebits.cuda import driver
 
-_LOADING = threading.Lock()  # or one thread could launch a kernel that another is still loading
-_NO_HOOKS = None, None, None
+OPTIONS = {"enable_fp_fusion": False}
+INTERPRETED = triton.knobs.runtime.interpret
+
+_COMPILING = threading.Lock()  # so that threads which need one variant compile it once
 _POINTER_TYPES = {
     torch.bool: "*i1",
     torch.bfloat16: "*bf16",
@@ -33,8 +36,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = triton.jit(function)
-        self._interpreted = not isinstance(self.function, triton.JITFunction)  # TRITON_INTERPRET=1
-        self._variants: dict[tuple[Any, ...], Any] = {}
+        self._variants: dict[tuple[Any, ...], driver.Start] = {}
 
     def launch(
         self,
@@ -50,27 +52,35 @@ class Kernel:
         Left alone, the assembler saves registers by waiting for each load before it starts the next. A kernel
         that must keep many in flight names the `registers` that a thread may use.
         """
-        if self._interpreted:
+        if INTERPRETED:
             self.function[grid](*tensors, *integers, *constants)
             return
         device = tensors[0].get_device()
-        if device != torch._C._cuda_getDevice():
+        if device != driver.current_device():
             with torch.cuda.device(device):
                 self.launch(grid, warps, tensors, integers, constants, registers)
             return
-        dtypes = [tensor.dtype for tensor in tensors]
-        key = (device, warps, registers, constants, *dtypes)
-        variant = self._variants.get(key)
-        if variant is None:
-            with _LOADING:
+        form: list[Any] = [device, warps, registers, constants]
+        values = []
+        for tensor in tensors:
+            form.append(tensor.dtype)
+            values.append(tensor.data_ptr())
+        for each in integers:
+            if isinstance(each, tuple):
+                values += each
+            else:
+                values.append(each)
+        start = self._variants.get(key := tuple(form))
+        if start is None:
+            with _COMPILING:
                 if key not in self._variants:
-                    compiled = self.compile(warps, dtypes, integers, constants, registers)
-                    self._variants[key] = compiled.run, compiled  # reading `run` loads the code
-            variant = self._variants[key]
-        run, compiled = variant
-        stream = torch._C._cuda_getCurrentRawStream(device)
-        arguments = *[tensor.data_ptr() for tensor in tensors], *integers, *constants
-        run(*grid, 1, stream, compiled.function, compiled.packed_metadata, *_NO_HOOKS, *arguments)
+                    major, minor = torch.cuda.get_device_capability(device)
+                    built = self.compile(warps, form[4:], integers, constants, registers, 10 * major + minor)
+                    self._variants[key] = driver.load(
+                        device, built.kernel, built.name, 32 * warps, built.metadata.shared, len(values)
+                    )
+            start = self._variants[key]
+        start(grid, values)
 
     def compile(
         self,
@@ -79,9 +89,9 @@ class Kernel:
         integers: Sequence[int | tuple[int, ...]],
         constants: tuple[Any, ...],
         registers: int | None,
-        target: Any = None,
+        capability: int,
     ) -> Any:
-        """Compile for `target`, or for the current device. Of `integers`, only the form counts."""
+        """This needs no GPU. Of `integers`, only the form counts."""
         names = self.function.arg_names
         types = [
             *map(_POINTER_TYPES.get, dtypes),
@@ -90,7 +100,8 @@ class Kernel:
         ]
         values = dict(zip(names[len(dtypes) + len(integers) :], constants, strict=True))
         source = ASTSource(self.function, dict(zip(names, types, strict=True)), values)
-        return triton.compile(source, target, {**OPTIONS, "num_warps": warps, "maxnreg": registers})
+        options = {**OPTIONS, "num_warps": warps, "maxnreg": registers}
+        return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 
 
 def _integer_type(value: int | tuple[int, ...]) -> Any:

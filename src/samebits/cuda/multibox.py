@@ -1,7 +1,6 @@
 """`multibox_prior` and `multibox_detection` on a GPU."""
 
 import torch
-import triton
 import triton.language as tl
 
 from samebits.cuda import classes
@@ -13,6 +12,7 @@ from samebits.cuda.launch import Kernel, blocks
 from samebits.cuda.outputs import write_number
 from samebits.cuda.scalars import from_bits, look_up, pack_pairs, to_bits
 from samebits.cuda.selection import open_selected, select
+from samebits.cuda.suppression import was_kept
 from samebits.ops.multibox import Multibox, Priors
 
 WRITING_BLOCK = 256
@@ -47,22 +47,24 @@ def multibox_detection(
     if not images or not size or class_count < 2:
         return scores.new_full((images, size, 6), -1, dtype=number)
 
-    scores = scores.detach()[:, 1:].mT
     candidates = new_candidates(images, size, plan.scoring.wide, scores)
-    corners = scores.new_empty((images, size, 4), dtype=number)
+    corners = scores.new_empty(images, size, 4, dtype=number)
     steps = *deltas.stride(), *anchors.stride()[1:]
-    layout, dense = classes.describe(scores, plan.scoring)
+    image_step, class_step, anchor_step = scores.stride()
+    layout, dense = classes.describe(  # without the background
+        size, class_count - 1, (image_step, anchor_step, class_step), plan.scoring, class_step
+    )
     _collect_anchors.launch(
         (blocks(size, classes.ANCHOR_BLOCK), images),
         4,
-        (candidates.counts, candidates.entries, corners, scores, deltas, anchors),
+        (candidates.lists, corners, scores, deltas, anchors),
         (layout, steps, to_bits(*variances), int(plan.clip), int(plan.runs_nms)),
         (plan.wide, dense, classes.ANCHOR_BLOCK, classes.CLASS_BLOCK),
     )
     if not plan.runs_nms:  # the ranking is still wanted, and the engine stops at its first box
         selection = selection._replace(limit=1)
     selected = select(candidates, frame_of(corners), class_count - 1, selection, plan.wide)
-    result = corners.new_empty((images, size, 6))
+    result = corners.new_empty(images, size, 6)
     _write_rows.launch(
         (blocks(size, WRITING_BLOCK), images),
         8,
@@ -98,8 +100,7 @@ def _fill_priors(
 
 @Kernel
 def _collect_anchors(
-    counts: tl.tensor,
-    entries: tl.tensor,
+    lists: tl.tensor,
     corners: tl.tensor,
     scores: tl.tensor,
     deltas: tl.tensor,
@@ -130,19 +131,7 @@ def _collect_anchors(
         for end in tl.static_range(2):
             tl.store(corners + 4 * (image * layout.anchors + rows) + 2 * end + axis, ends[end], mask)
     indices = rows * layout.classes.to(tl.int32) + labels
-    append((counts, entries, layout.anchors), tl.where(ranks != 0, keys, 0), indices, mask)
-
-
-@triton.jit
-def _is_among(values: tl.tensor, ascending: tl.tensor, count: tl.tensor) -> tl.tensor:
-    """The last place that holds no greater value is found by halving."""
-    places = tl.zeros(values.shape, tl.int32)
-    span = count
-    while span > 1:
-        middle = places + span // 2
-        places = tl.where(tl.load(ascending + middle) <= values, middle, places)
-        span -= span // 2
-    return tl.load(ascending + places, places < count, -1) == values
+    append(lists, layout.anchors, tl.where(ranks != 0, keys, 0), indices, mask)
 
 
 @Kernel
@@ -159,7 +148,7 @@ def _write_rows(
     LABELLED: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    segment, kept_sources, count = open_selected(words, kept, top_k, WIDE, LABELLED)
+    segment = open_selected(words, kept, top_k, WIDE, LABELLED)[0]
     ranks = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     first = tl.program_id(1).to(tl.int64) * layout.anchors
     filled, exists, class_count = ranks < segment[3], ranks < layout.anchors, layout.classes.to(tl.int32)
@@ -167,7 +156,7 @@ def _write_rows(
     anchors, labels = sources.to(tl.int32) // class_count, sources.to(tl.int32) % class_count
     box = read_coordinates(corners, first + anchors, 4, 1, filled, WIDE)
     score = classes.read_scores((scores, layout), anchors, labels, filled, 0).to(box[0].dtype)
-    survives = filled & ((runs_nms == 0) | _is_among(sources, kept_sources, count))
+    survives = filled & ((runs_nms == 0) | was_kept(segment, ranks, filled))
     rows = result + 6 * (first + ranks)
     tl.store(rows, tl.where(survives, labels, -1).to(score.dtype), exists)
     tl.store(rows + 1, tl.where(filled, score, -1.0), exists)

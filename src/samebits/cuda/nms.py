@@ -2,14 +2,19 @@
 
 import torch
 
-from samebits.cuda.box_table import kept_counts
-from samebits.cuda.ranking import rank_images, rank_labels
+from samebits.cuda.box_table import BoxTable, rows_of
+from samebits.cuda.label_segments import merge_kept, rank_labels
+from samebits.cuda.memory import mailbox
+from samebits.cuda.ranking import rank_all
 from samebits.cuda.suppression import suppress
-from samebits.ops.options import KeyRange, KillTest
+from samebits.cuda.thinning import thin_out
+from samebits.ops.options import EVERY_KEY, KeyRange, KillTest
 
-# Giving labels segments of their own lets them settle side by side, but costs a sort and a merge. On an
-# H100 it breaks even at 5,000 boxes, and takes 29,922 in 0.41 ms instead of 1.11.
-MOST_LABELLED_BOXES_IN_ONE_SEGMENT = 5000
+# The break-evens on an H100. Giving labels segments of their own spares most pairs, but costs a sort and a
+# merge. The tree costs about 1 ms, and cannot stop at a limit as the engine does.
+MOST_LABELLED_BOXES_IN_ONE_SEGMENT = 11_000
+MOST_BOXES_WITHOUT_TREE = 50_000
+MOST_OUTPUT_WITHOUT_TREE = 2000
 
 
 def nms(
@@ -23,11 +28,30 @@ def nms(
 ) -> torch.Tensor:
     if limit == 0:
         return boxes.new_empty(0, dtype=torch.int64)
-    if labels is None or labels.shape[0] <= MOST_LABELLED_BOXES_IN_ONE_SEGMENT:
-        table = rank_images(boxes, scores, labels, wide, passing)
-        kept = suppress(table, test, limit)
-        return kept.resize_(int(kept_counts(table).item()))  # the only wait; shrinking copies nothing
-    table, order = rank_labels(boxes, scores, labels, wide, passing)
-    kept_ranks = suppress(table, test, limit)
-    is_kept = order.new_zeros(table.columns + 1, dtype=torch.bool).index_fill_(0, kept_ranks, True)
-    return order[is_kept[:-1]][:limit]  # the padding, -1, marked the spare last place
+    size = scores.shape[0]
+    if size > MOST_BOXES_WITHOUT_TREE and limit > MOST_OUTPUT_WITHOUT_TREE:
+        return _through_tree(rank_all(boxes, scores, labels, wide, passing), test)[:limit]
+    if labels is None or size <= MOST_LABELLED_BOXES_IN_ONE_SEGMENT:
+        return _kept(rank_all(boxes, scores, labels, wide, passing), test, limit)
+    table, seats = rank_labels(boxes, scores, labels, wide, passing)
+    return _kept(table, test, limit, seats)
+
+
+def _kept(table: BoxTable, test: KillTest, limit: int, seats: torch.Tensor | None = None) -> torch.Tensor:
+    device = table.words.get_device()
+    kept, count = table.words.new_empty(limit if seats is None else table.columns), mailbox(device)
+    if seats is None:
+        suppress(table, test, limit, kept, count.address)
+    else:
+        suppress(table, test, limit, kept)
+        merge_kept(table, seats, limit, kept, count.address)
+    return kept.resize_(count.collect(device))  # shrinking copies nothing
+
+
+def _through_tree(table: BoxTable, test: KillTest) -> torch.Tensor:
+    (is_kept, ranks), (sources, labels, numbers) = thin_out(table, test), rows_of(table)
+    if len(ranks):
+        labels = None if labels is None else labels[ranks]
+        rest = rank_all(numbers.T[ranks], -ranks, labels, table.wide, EVERY_KEY)
+        is_kept.index_fill_(0, ranks[_kept(rest, test, len(ranks))], True)
+    return sources[is_kept]

@@ -33,11 +33,11 @@ def proposal(
         return scores.new_empty((0, 5), dtype=number), scores.new_empty((0, 1), dtype=number)
 
     candidates = new_candidates(images, count, plan.wide, scores)
-    decoded = scores.new_empty((images, count, 5), dtype=number)
+    decoded = scores.new_empty(images, count, 5, dtype=number)
     _decode_anchors.launch(
         (blocks(count, DECODING_BLOCK), images),
         8,
-        (candidates.counts, candidates.entries, decoded, scores, deltas, infos),
+        (candidates.lists, decoded, scores, deltas, infos),
         (
             *((len(reaches), height, width), scores.stride(), deltas.stride(), infos.stride(), table),
             *(*to_bits(plan.stride, plan.min_size), int(plan.by_corner)),
@@ -45,7 +45,7 @@ def proposal(
         (plan.wide, len(table), DECODING_BLOCK),
     )
     selected = select(candidates, frame_of(decoded), 1, plan.selection, plan.wide)
-    regions, best = decoded.new_empty((rows, 5)), decoded.new_empty((rows, 1))
+    regions, best = decoded.new_empty(rows, 5), decoded.new_empty(rows, 1)
     _write_regions.launch(
         (blocks(plan.slots, WRITING_BLOCK), images),
         4,
@@ -58,8 +58,7 @@ def proposal(
 
 @Kernel
 def _decode_anchors(
-    counts: tl.tensor,
-    entries: tl.tensor,
+    lists: tl.tensor,
     decoded: tl.tensor,
     scores: tl.tensor,
     deltas: tl.tensor,
@@ -105,7 +104,7 @@ def _decode_anchors(
     found = _screen_proposal(x, y, score, cell, stride, size, least_side)
     for column in tl.static_range(5):
         tl.store(decoded + 5 * (image * cells * per_cell + indices) + column, found[column], mask)
-    append((counts, entries, cells * per_cell), key_of(found[4]), indices, mask)
+    append(lists, cells * per_cell, key_of(found[4]), indices, mask)
 
 
 @Kernel
@@ -125,8 +124,8 @@ def _write_regions(
     segment, sources, count = open_selected(words, kept, top_k, WIDE, False)
     image, slots = tl.program_id(1).to(tl.int64), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     rows, exists = image * slot_count + slots, slots < slot_count
-    box = box_table.get(segment, slots % count, count, False)
-    indices = tl.load(sources + slots % count).to(tl.int32)
+    source = tl.load(sources + slots % count)
+    box, indices = box_table.get(segment, source >> 32, top_k, False), source.to(tl.int32)
     write_number(best + rows, tl.load(decoded + 5 * (image * anchor_count + indices) + 4), exists)
     tl.store(regions + 5 * rows, image.to(box[0].dtype), exists)
     for corner in tl.static_range(4):

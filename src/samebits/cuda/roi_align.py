@@ -12,6 +12,7 @@ import triton.language as tl
 from samebits.cuda.formulas import roi
 from samebits.cuda.inputs import read_number
 from samebits.cuda.launch import Kernel, blocks
+from samebits.cuda.memory import unfilled
 from samebits.cuda.outputs import write_tile
 from samebits.cuda.regions import divided, read_region, samples_to_visit, sampling_of
 from samebits.cuda.transpose import has_dense_planes, pack_channels
@@ -48,7 +49,7 @@ class Step(NamedTuple):
 
 def roi_align(features: Sequence[torch.Tensor], boxes: torch.Tensor, pooling: Pooling) -> torch.Tensor:
     box_form = boxes.shape, boxes.stride()
-    result = features[0].new_empty(pooling.result_shape(box_form[0][0], features[0].shape[pooling.axes[3]]))
+    result = unfilled(features[0], pooling.result_shape(box_form[0][0], features[0].shape[pooling.axes[3]]))
     for level, maps in enumerate(features):
         form = maps.shape, maps.stride(), maps.element_size(), is_aligned(maps)
         for staged, grid, warps, integers, constants, registers in _steps(*form, *box_form, level, pooling):

@@ -11,6 +11,7 @@ from samebits.cuda import share_plan
 from samebits.cuda.formulas import divide
 from samebits.cuda.inputs import read_number
 from samebits.cuda.launch import Kernel, blocks
+from samebits.cuda.memory import unfilled
 from samebits.cuda.outputs import write_tile
 from samebits.cuda.regions import Sampling, divided, sampling_of
 from samebits.cuda.share_lists import LONG_LISTS, list_shares, weights_of, words_of
@@ -75,11 +76,13 @@ def roi_align_backward(
 
 def _new_gradient(like: torch.Tensor, shape: Shape, dtype: str, pooling: Pooling) -> torch.Tensor:
     images, height, width, channels, channels_last = shape
+    number = getattr(torch, dtype)
+    if not channels_last:
+        return unfilled(like, (images, channels, height, width), number)
     if pooling.axes == NHWC:
-        return like.new_empty((images, height, width, channels), dtype=getattr(torch, dtype))
-    order = torch.channels_last if channels_last else torch.contiguous_format
-    size = images, channels, height, width
-    return torch.empty(size, dtype=getattr(torch, dtype), device=like.device, memory_format=order)
+        return unfilled(like, (images, height, width, channels), number)
+    steps = height * width * channels, 1, width * channels, channels
+    return unfilled(like, (images * steps[0],), number).as_strided_((images, channels, height, width), steps)
 
 
 def _packed(grad: torch.Tensor, pooling: Pooling) -> torch.Tensor:

@@ -6,9 +6,12 @@ import struct
 import triton
 import triton.language as tl
 
+_CODECS = [(struct.Struct(f"{count}d").pack, struct.Struct(f"{count}q").unpack) for count in range(9)]
+
 
 def to_bits(*values: float) -> tuple[int, ...]:
-    return struct.unpack(f"{len(values)}q", struct.pack(f"{len(values)}d", *values))
+    pack, unpack = _CODECS[len(values)]
+    return unpack(pack(*values))
 
 
 @triton.jit

@@ -47,36 +47,32 @@ class Selected(NamedTuple):
 
 def select(candidates: Candidates, frame: Frame, classes: int, selection: Selection, wide: bool) -> Selected:
     """`selection.limit` is not 0."""
-    counts, entries, images, capacity, wide_keys = candidates
+    lists, images, capacity, wide_keys = candidates
     top_k, test, labelled, limit = selection
     at_once, run, which = min(capacity, blocks(MOST_ENTRIES_AT_ONCE, images)), FAN_IN * FAN_IN, 0
-    _sort_tiles.launch(
-        (blocks(at_once, run), images), 32, (counts, entries), (capacity,), (wide_keys, FAN_IN)
-    )
+    _sort_tiles.launch((blocks(at_once, run), images), 32, (lists,), (capacity,), (wide_keys, FAN_IN))
 
     grid, constants = (blocks(at_once, MERGING_BLOCK), images), (wide_keys, FAN_IN, MERGING_BLOCK)
     while run * FAN_IN < capacity:
-        _merge_runs.launch(grid, 4, (counts, entries), (capacity, which, run, top_k), constants)
+        _merge_runs.launch(grid, 4, (lists,), (capacity, which, run, top_k), constants)
         run, which = run * FAN_IN, 1 - which
-    table = box_table.new_table(images, images * top_k, top_k, wide, labelled, counts)
+    table = box_table.new_table(images, images * top_k, top_k, wide, labelled, lists)
     _merge_into_table.launch(
         grid,
         4,
-        (counts, entries, table.words, frame.boxes, frame.sizes),
+        (lists, table.words, frame.boxes, frame.sizes),
         (capacity, which, run, top_k, classes, frame.layout, frame.clipping),
         (*constants, wide, labelled, test.metric == PIXEL_IOU),
     )
-    return Selected(table.words, suppress(table, test, limit))
+    suppress(table, test, limit, lists)  # whose entries have done their job
+    return Selected(table.words, lists)
 
 
 @triton.jit
 def open_selected(
     words: tl.tensor, kept: tl.tensor, top_k: tl.tensor, WIDE: tl.constexpr, LABELLED: tl.constexpr
 ) -> tl.tuple:
-    """The image's segment, its kept sources and their number.
-
-    The segment's boxes are now the kept ones, but its sources are still those of all ranks.
-    """
+    """The image's segment, its kept sources and their number."""
     header = box_table.header_of(words, tl.program_id(1))
     offset, size = box_table.read_header(header)
     segment = box_table.locate(words, top_k.to(tl.int64) * tl.num_programs(1), offset, size, WIDE, LABELLED)
@@ -129,23 +125,20 @@ def _merge(
 
 
 @Kernel
-def _sort_tiles(
-    counts: tl.tensor, entries: tl.tensor, capacity: tl.tensor, WIDE_KEYS: tl.constexpr, FAN_IN: tl.constexpr
-) -> None:
+def _sort_tiles(lists: tl.tensor, capacity: tl.tensor, WIDE_KEYS: tl.constexpr, FAN_IN: tl.constexpr) -> None:
     """The first two merges stay within a program, and end in the list that they began in."""
-    count, size = read_count(counts), tl.full((), FAN_IN * FAN_IN, tl.int32)
+    count, size = read_count(lists), tl.full((), FAN_IN * FAN_IN, tl.int32)
     for start in range(tl.program_id(0) * size, count, tl.num_programs(0) * size):
         for which in tl.static_range(2):
-            source, run = list_of(entries, capacity, which, WIDE_KEYS), size // FAN_IN ** (2 - which)
+            source, run = list_of(lists, capacity, which, WIDE_KEYS), size // FAN_IN ** (2 - which)
             entry, places, mask = _merge(source, count, start, run, size, WIDE_KEYS, FAN_IN, FAN_IN * FAN_IN)
-            write_entries(list_of(entries, capacity, 1 - which, WIDE_KEYS), places, entry, mask, WIDE_KEYS)
+            write_entries(list_of(lists, capacity, 1 - which, WIDE_KEYS), places, entry, mask, WIDE_KEYS)
             tl.debug_barrier()
 
 
 @Kernel
 def _merge_runs(
-    counts: tl.tensor,
-    entries: tl.tensor,
+    lists: tl.tensor,
     capacity: tl.tensor,
     which: tl.tensor,
     run: tl.tensor,
@@ -154,9 +147,9 @@ def _merge_runs(
     FAN_IN: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    count, run, top_k = read_count(counts), run.to(tl.int32), top_k.to(tl.int32)
-    source = list_of(entries, capacity, which, WIDE_KEYS)
-    target = list_of(entries, capacity, 1 - which, WIDE_KEYS)
+    count, run, top_k = read_count(lists), run.to(tl.int32), top_k.to(tl.int32)
+    source = list_of(lists, capacity, which, WIDE_KEYS)
+    target = list_of(lists, capacity, 1 - which, WIDE_KEYS)
     for start in range(tl.program_id(0) * BLOCK, count, tl.num_programs(0) * BLOCK):
         if (start & (run - 1)) < top_k:
             entry, places, mask = _merge(source, count, start, run, top_k, WIDE_KEYS, FAN_IN, BLOCK)
@@ -165,8 +158,7 @@ def _merge_runs(
 
 @Kernel
 def _merge_into_table(
-    counts: tl.tensor,
-    entries: tl.tensor,
+    lists: tl.tensor,
     words: tl.tensor,
     boxes: tl.tensor,
     sizes: tl.tensor,
@@ -184,7 +176,7 @@ def _merge_into_table(
     LABELLED: tl.constexpr,
     PIXELS: tl.constexpr,
 ) -> None:
-    count, source = read_count(counts), list_of(entries, capacity, which, WIDE_KEYS)
+    count, source = read_count(lists), list_of(lists, capacity, which, WIDE_KEYS)
     segment = box_table.open_image(words, top_k, tl.minimum(top_k, count), WIDE, LABELLED)
     run, top_k, classes = run.to(tl.int32), top_k.to(tl.int32), classes.to(tl.int32)
     for start in range(tl.program_id(0) * BLOCK, count, tl.num_programs(0) * BLOCK):
@@ -193,5 +185,7 @@ def _merge_into_table(
             anchors, labels = entry[1] // classes, entry[1] % classes
             x, y = read_corners((boxes, sizes, layout, clipping), anchors, labels, mask, WIDE)
             box = _from_pixels(x[0], y[0], x[1], y[1]) if PIXELS else _from_xyxy(x[0], y[0], x[1], y[1])
-            box_table.put(segment, ranks, mask, (box[0], box[1], box[2], box[3], box[4], labels), LABELLED)
-            tl.store(segment[0] + ranks, ranks.to(tl.int64) << 32 | entry[1], mask)
+            origin = ranks.to(tl.int64) << 32 | entry[1]
+            box_table.put(
+                segment, ranks, mask, (box[0], box[1], box[2], box[3], box[4], labels), origin, LABELLED
+            )

@@ -21,6 +21,7 @@ import triton.language as tl
 from samebits.cuda import share_plan
 from samebits.cuda.formulas import roi
 from samebits.cuda.launch import Kernel, blocks
+from samebits.cuda.memory import unfilled
 from samebits.cuda.regions import Sampling, read_region
 from samebits.cuda.share_plan import EXTENT_FIELDS, Pass
 
@@ -39,7 +40,7 @@ def list_shares(
 ) -> torch.Tensor:
     """Scratch memory that holds the lists of one pass."""
     window, chunk, sections, _, _ = part
-    scratch = boxes.new_empty(blocks(sections.end, 2), dtype=torch.int64)
+    scratch = unfilled(boxes, (blocks(sections.end, 2),), torch.int64)
     tensors = scratch, boxes, scratch if extents is None else extents
     _count_hits.launch((chunk.regions, 1), 1, tensors, (sections, sampling, chunk), (wide, HITS))
     _reserve_places.launch(

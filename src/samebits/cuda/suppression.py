@@ -1,114 +1,158 @@
 """The NMS engine: greedy suppression within each segment and label of a ranked table, in one launch.
 
-A program owns one tile of consecutive ranks. It first finds which of its own boxes would suppress which.
-Then, while earlier tiles settle one after another, it tests its boxes against those kept so far. When its
-turn comes it settles its own, appends the survivors to the kept list and passes the turn on. So only the
-settling is serial, memory is linear, and the host never waits between steps.
+A box is suppressed as soon as one of its suppressors is kept, and kept as soon as all are suppressed. That is
+the greedy result in whatever order it is worked out, so the time goes by the longest chain of such waits and
+not by the number of boxes.
 
-The kept list grows in place from the segment's first column: it never outruns the tiles that have settled.
+A program takes a tile of 32 consecutive ranks, and goes through the better ranks a stretch at a time. It
+finds which of those rivals would suppress which of its open boxes, and polls their verdicts until none
+matters any more. A tile's verdicts are one word: the set of boxes that are decided, above the set kept.
 """
 
 import torch
 import triton
 import triton.language as tl
 
-from samebits.cuda import tile
 from samebits.cuda.box_table import (
     COUNT,
-    PROGRESS,
     TICKETS,
+    TILE,
     BoxTable,
-    get,
     header_of,
     locate,
-    put,
     read_header,
+    verdicts_of,
 )
 from samebits.cuda.launch import Kernel, blocks
+from samebits.cuda.pairs import victims
 from samebits.cuda.scalars import from_bits, to_bits
 from samebits.ops.options import KillTest
 
-# A tile has 32 boxes for each warp. Small tiles start sooner, and large ones pass the turn on less often:
-# on an H200, 4 warps save 10 µs at 303 boxes, and 8 save 65 µs at 10,615.
-SMALL_TILE_WARPS, LARGE_TILE_WARPS = 4, 8
-MOST_BOXES_IN_SMALL_TILES = 6000
+# On an H100, stretches of 512 take 15% longer at 10,615 boxes, and stretches of 2,048 slow the heads.
+WARPS, RIVALS_PER_THREAD = 8, 4
+MOST_PROGRAMS = 1024  # a program takes further tiles when there are more
+
+_TILE = tl.constexpr(TILE)
+_UNDECIDED = tl.constexpr(1 << 20)  # more than the tiles of a stretch can keep
 
 
-def suppress(table: BoxTable, test: KillTest, limit: int) -> torch.Tensor:
-    """Keep up to `limit` boxes of each segment, where `limit` is not 0. This uses the table up.
+def suppress(table: BoxTable, test: KillTest, limit: int, kept: torch.Tensor, report: int = 0) -> None:
+    """Keep up to `limit` boxes of each segment, where `limit` is not 0. A table can be used once.
 
-    Returns a value for each column, in which each segment has the sources it kept, best first and then -1.
-    Their number is left in the segment's header.
+    `kept` has an int64 for each column. Each segment writes the sources it kept from its first column on,
+    best first. Their number goes into its header, and to the address `report` unless that is 0.
     """
-    kept = table.words.new_empty(table.columns)
-    warps = SMALL_TILE_WARPS if table.longest <= MOST_BOXES_IN_SMALL_TILES else LARGE_TILE_WARPS
     _suppress_tiles.launch(
-        (blocks(table.longest, 32 * warps), table.segments),
-        warps,
+        (min(blocks(table.longest, TILE), MOST_PROGRAMS // table.segments + 1), table.segments),
+        WARPS,
         (table.words, kept),
-        (table.columns, limit, *to_bits(test.threshold)),
-        (table.wide, table.labelled, test.metric, warps),
+        (table.columns, limit, report, to_bits(test.threshold)[0]),
+        (table.wide, table.labelled, test.metric, 32 * WARPS, RIVALS_PER_THREAD),
     )
-    return kept
 
 
 @triton.jit
-def _with_next_number(threshold: tl.tensor) -> tl.tuple:
-    bits = threshold.to(tl.int64 if threshold.dtype == tl.float64 else tl.int32, bitcast=True)
-    return threshold, (bits + 1).to(threshold.dtype, bitcast=True)
+def was_kept(segment: tl.tuple, ranks: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """For later kernels, and for ranks that the limit did not cut off."""
+    return (tl.load(verdicts_of(segment, ranks), mask, 0) >> (ranks % _TILE) & 1) != 0
 
 
 @triton.jit
-def _read_progress(header: tl.tensor) -> tl.tuple:
-    """The tiles settled and the boxes they kept, which are then safe to read."""
-    word = tl.atomic_add(header + PROGRESS, 0, sem="acquire")
-    return (word >> 32).to(tl.int32), word.to(tl.int32)
+def _publish(segment: tl.tuple, start: tl.tensor, undecided: tl.tensor, kept: tl.tensor) -> None:
+    """A word stands for no other data, so it needs no fence."""
+    word = (~undecided).to(tl.int64) << 32 | kept.to(tl.uint32).to(tl.int64)
+    tl.atomic_xchg(verdicts_of(segment, start), word, sem="relaxed")
 
 
 @triton.jit
-def _publish_progress(header: tl.tensor, settled: tl.tensor, count: tl.tensor) -> None:
-    tl.store(header + COUNT, count)
-    tl.debug_barrier()  # one thread publishes what all have written
-    tl.atomic_xchg(header + PROGRESS, settled.to(tl.int64) << 32 | count, sem="release")
+def _await_rivals(
+    segment: tl.tuple,
+    ranks: tl.tensor,
+    start: tl.tensor,
+    threats: tl.tuple,
+    undecided: tl.tensor,
+    is_last: tl.tensor,
+) -> tl.tuple:
+    """The sets undecided and kept, once no rival's verdict matters. The last stretch has the tile itself."""
+    kept, waiting = tl.zeros_like(undecided), undecided
+    while waiting != 0:
+        words: tl.tuple = ()
+        for number in tl.static_range(len(threats)):
+            rival = ranks + number * ranks.shape[0]
+            polled = ((threats[number] & undecided) != 0) & (rival < start)
+            words += (tl.load(verdicts_of(segment, rival), polled, 0, volatile=True),)
+        suppressed, threatened = tl.zeros_like(ranks), tl.zeros_like(ranks)
+        left: tl.tuple = ()
+        for number in tl.static_range(len(threats)):
+            is_own, bit = ranks + number * ranks.shape[0] >= start, 1 << ranks % _TILE
+            is_kept = (tl.where(is_own, kept, words[number].to(tl.int32)) & bit) != 0
+            is_decided = (tl.where(is_own, ~undecided, (words[number] >> 32).to(tl.int32)) & bit) != 0
+            suppressed |= tl.where(is_kept, threats[number], 0)
+            left += (tl.where(is_decided, 0, threats[number]),)
+            threatened |= left[number]
+        alive = undecided & ~tl.reduce_or(suppressed, 0)
+        waiting = alive & tl.reduce_or(threatened, 0)
+        remaining = tl.where(is_last, waiting, alive)
+        kept |= alive & ~remaining
+        if remaining != undecided:
+            _publish(segment, start, remaining, kept)
+        threats, undecided = left, remaining
+    return undecided, kept
 
 
 @triton.jit
-def _take_turn(
+def _size_of(bits: tl.tensor) -> tl.tensor:
+    bits = bits.to(tl.uint32)
+    pairs = bits - (bits >> 1 & 0x5555_5555)
+    fours = (pairs & 0x3333_3333) + (pairs >> 2 & 0x3333_3333)
+    return (((fours + (fours >> 4)) & 0x0F0F_0F0F) * 0x0101_0101 >> 24).to(tl.int32)
+
+
+@triton.jit
+def _await_count(segment: tl.tuple, start: tl.tensor, THREADS: tl.constexpr) -> tl.tensor:
+    """How many boxes the tiles before `start` keep."""
+    count = tl.zeros_like(start)
+    for first in range(0, start, THREADS * _TILE):
+        ranks = first + tl.arange(0, THREADS) * _TILE
+        sizes, total = tl.where(ranks < start, _UNDECIDED, 0), tl.zeros_like(start) + _UNDECIDED
+        while total >= _UNDECIDED:
+            words = tl.load(verdicts_of(segment, ranks), sizes == _UNDECIDED, 0, volatile=True)
+            sizes = tl.where(words >> 32 == -1, _size_of(words), sizes)
+            total = tl.sum(sizes)
+        count += total
+    return count
+
+
+@triton.jit
+def _decide(
     header: tl.tensor,
     segment: tl.tuple,
-    turn: tl.tensor,
-    kept_sources: tl.tensor,
+    start: tl.tensor,
+    undecided: tl.tensor,
     limit: tl.tensor,
-    thresholds: tl.tuple,
+    threshold: tl.tensor,
     LABELLED: tl.constexpr,
     METRIC: tl.constexpr,
-    WARPS: tl.constexpr,
-) -> None:
-    start, size = turn * (32 * WARPS), segment[3]
-    ranks = start + tl.arange(0, 32 * WARPS)
-    sources = tl.load(segment[0] + ranks, ranks < size, -1)
-    entries = get(segment, ranks, size, LABELLED)
-    axes = tile.axes(WARPS)
-    own, alive = tile.load(segment, start, axes, LABELLED)
-    suppressors = tile.suppressors(segment, start, own, thresholds[0], axes, LABELLED, METRIC)
-
-    count = tl.zeros_like(turn)
-    tested = tl.zeros_like(turn)
-    settled = tested - 1
-    while (settled < turn) & (count < limit):
-        settled, count = _read_progress(header)
-        stop = tl.where(settled < turn, count - count % (2 * WARPS), count)  # whole steps until our turn
-        if (tested < stop) & (count < limit):
-            alive = tile.survive(segment, tested, stop, own, alive, thresholds, axes, LABELLED, METRIC)
-            tested = stop
-
-    if count < limit:
-        kept = tile.settle(alive, suppressors, axes)
-        places = count + tl.cumsum(kept, 0) - 1
-        stored = (kept != 0) & (places < limit)
-        put(segment, places, stored, entries, LABELLED)
-        tl.store(kept_sources + places, sources, stored)
-        _publish_progress(header, turn + 1, tl.minimum(count + tl.sum(kept), limit))
+    THREADS: tl.constexpr,
+    RIVALS: tl.constexpr,
+) -> tl.tuple:
+    """The tile's kept set, and whether it was given up because earlier tiles have met the limit."""
+    kept, first, is_late = tl.zeros_like(start), tl.zeros_like(start), start < 0
+    while undecided != 0:
+        if start >= limit:
+            is_late = tl.atomic_add(header + COUNT, 0, sem="relaxed") != 0
+        if is_late:
+            undecided = tl.zeros_like(start)
+        else:
+            ranks, first = first + tl.arange(0, THREADS), first + RIVALS * THREADS
+            if start < first - (RIVALS - 1) * THREADS:
+                threats = victims(segment, ranks, start, undecided, threshold, LABELLED, METRIC, 1)
+                threats += (tl.zeros_like(ranks),) * (RIVALS - 1)
+            else:
+                threats = victims(segment, ranks, start, undecided, threshold, LABELLED, METRIC, RIVALS)
+            undecided, kept = _await_rivals(segment, ranks, start, threats, undecided, start < first)
+    _publish(segment, start, undecided, kept)
+    return kept, is_late
 
 
 @Kernel
@@ -117,33 +161,37 @@ def _suppress_tiles(
     kept_sources: tl.tensor,
     columns: tl.tensor,
     limit: tl.tensor,
+    report: tl.tensor,
     threshold_bits: tl.tensor,
     WIDE: tl.constexpr,
     LABELLED: tl.constexpr,
     METRIC: tl.constexpr,
-    WARPS: tl.constexpr,
+    THREADS: tl.constexpr,
+    RIVALS: tl.constexpr,
 ) -> None:
     # Programs start in this order. Dealing them out lets every segment begin before any fills the device.
-    program = tl.program_id(1).to(tl.int64) * tl.num_programs(0) + tl.program_id(0)
+    program = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
     header = header_of(words, program % tl.num_programs(1))
     offset, size = read_header(header)
-    if program // tl.num_programs(1) * (32 * WARPS) < size:
-        segment = locate(words, columns, offset, size, WIDE, LABELLED)
-        # Turns are drawn in the order programs start, so a program only waits for ones that are running.
-        turn = tl.atomic_add(header + TICKETS, 1, sem="relaxed").to(tl.int32)
-        ranks = turn * (32 * WARPS) + tl.arange(0, 32 * WARPS)
-        tl.store(kept_sources + offset + ranks, -1, ranks < size)
-        # A tile with nothing to do passes no turn on, but then no later tile waits for one.
-        if (_read_progress(header)[1] < limit) & (tl.load(segment[0] + turn * (32 * WARPS)) >= 0):
-            thresholds = _with_next_number(from_bits(threshold_bits, WIDE))
-            _take_turn(
-                header,
-                segment,
-                turn,
-                kept_sources + offset,
-                limit.to(tl.int32),
-                thresholds,
-                LABELLED,
-                METRIC,
-                WARPS,
-            )
+    segment, threshold = locate(words, columns, offset, size, WIDE, LABELLED), from_bits(threshold_bits, WIDE)
+    lanes, limit = tl.arange(0, _TILE), limit.to(tl.int32)
+    share = program // tl.num_programs(1) * _TILE
+    while share < size:
+        # Tiles are drawn in order by running programs, so a program only waits for ones that are running.
+        start = tl.atomic_add(header + TICKETS, _TILE, sem="relaxed").to(tl.int32)
+        sources = tl.load(segment[0] + start + lanes, start + lanes < size, -1)
+        boxes = tl.sum((sources >= 0).to(tl.int32) << lanes)
+        kept, is_late = _decide(
+            header, segment, start, boxes, limit, threshold, LABELLED, METRIC, THREADS, RIVALS
+        )
+        is_last = start + _TILE >= size
+        if (kept != 0) | is_last:
+            before = _await_count(segment, start, THREADS)
+            places, count = before + _size_of(kept & ~(-1 << lanes)), before + _size_of(kept)
+            tl.store(kept_sources + offset + places, sources, ((kept >> lanes & 1) != 0) & (places < limit))
+            if (before < limit) & (is_last | (count >= limit)):
+                tl.atomic_xchg(header + COUNT, tl.minimum(count, limit).to(tl.int64), sem="relaxed")
+                tl.store(
+                    report.to(tl.int64).to(tl.pointer_type(tl.int64)), tl.minimum(count, limit), report != 0
+                )
+        share = tl.where(is_late, size, share + tl.num_programs(0) * _TILE)

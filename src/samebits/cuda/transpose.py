@@ -4,6 +4,7 @@ import torch
 import triton.language as tl
 
 from samebits.cuda.launch import Kernel, blocks
+from samebits.cuda.memory import unfilled
 from samebits.cuda.vectors import aligned, is_aligned, multiple, vector_width
 
 PIXELS, CHANNELS, WARPS = 64, 64, 8
@@ -18,7 +19,7 @@ def pack_channels(
     source: torch.Tensor, first: int, sizes: tuple[int, ...], strides: tuple[int, ...]
 ) -> torch.Tensor:
     """A dense (image, y, x, channel) copy of the view that starts `first` values into `source`."""
-    target = source.new_empty(sizes)
+    target = unfilled(source, sizes)
     images, pixels, channels = sizes[0], sizes[1] * sizes[2], sizes[3]
     widths = (
         vector_width(is_aligned(source), first, pixels, strides[0], strides[3]),

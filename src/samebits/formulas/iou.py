@@ -57,6 +57,13 @@ def intersection_and_smaller(a: Value, b: Value) -> Value:
     return intersection_of(a, b), nan_unless(a[4] + b[4] > 0.0, minimum(a[4], b[4]))  # NaN if either is
 
 
+def pixel_intersection_and_union(a: Value, b: Value) -> Value:
+    width = maximum((minimum(a[2], b[2]) - maximum(a[0], b[0])) + convert(1, b[0]), 0.0)
+    height = maximum((minimum(a[3], b[3]) - maximum(a[1], b[1])) + convert(1, b[0]), 0.0)
+    intersection = width * height
+    return intersection, (a[4] + b[4]) - intersection
+
+
 def iou(a: Value, b: Value) -> Value:
     intersection, union = intersection_and_union(a, b)
     # An infinite intersection leaves no positive union, so the quotient is always a number.
@@ -75,10 +82,7 @@ def suppresses_by_ios(a: Value, b: Value, threshold: Value) -> Value:
 
 def suppresses_by_pixels(a: Value, b: Value, threshold: Value) -> Value:
     """MXNet's plain quotient: unless that is NaN, even boxes that lie apart exceed a negative threshold."""
-    width = maximum((minimum(a[2], b[2]) - maximum(a[0], b[0])) + convert(1, b[0]), 0.0)
-    height = maximum((minimum(a[3], b[3]) - maximum(a[1], b[1])) + convert(1, b[0]), 0.0)
-    intersection = width * height
-    union = (a[4] + b[4]) - intersection
+    intersection, union = pixel_intersection_and_union(a, b)
     return (divide_where(intersection > 0.0, intersection, union) > threshold) & (
         (union > 0.0) | (union < 0.0)
     )

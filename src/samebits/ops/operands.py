@@ -30,6 +30,9 @@ class Operand:
     gpu: Any  # a torch.device, or None on the CPU
     is_tensor: bool
 
+    def holding(self, data: Any) -> "Operand":
+        return Operand(self.name, data, self.dtype, self.gpu, self.is_tensor)
+
 
 def receive(name: str, value: Array, dtypes: frozenset[str] = NUMBERS) -> Operand:
     """Check the argument called `name`, without copying its data where that can be avoided."""
@@ -63,8 +66,11 @@ def same_device(operands: tuple[Operand, ...]) -> None:
 
 
 def backend_for(operands: tuple[Operand, ...]) -> ModuleType:
-    same_device(operands)
-    return _cpu_backend() if operands[0].gpu is None else cuda_backend()
+    gpu = operands[0].gpu
+    for other in operands:
+        if other.gpu != gpu:
+            same_device(operands)
+    return _cpu_backend() if gpu is None else cuda_backend()
 
 
 def deliver(result: Any, operands: tuple[Operand, ...], dtype: str | None = None) -> Array:

@@ -4,7 +4,6 @@ Backward passes may run on autograd's own threads, so each shields itself from f
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,20 +11,20 @@ from torch.autograd.function import once_differentiable
 
 from samebits.ops import box_iou, decode_boxes, roi_align
 from samebits.ops.heads import ImageSizes
-from samebits.ops.operands import Operand, receive
+from samebits.ops.operands import Operand, receive, tracks_gradient
 from samebits.ops.pooling import Pooling, Shape
 from samebits.subnormals import keeps_subnormals
 
 
 def _save(context: Any, *operands: Operand) -> None:
     """Autograd notices a later write to a GPU tensor. It cannot watch a NumPy array, so that is copied."""
-    context.operands = [replace(item, data=None if item.gpu else item.data.copy()) for item in operands]
+    context.operands = [item.holding(None if item.gpu else item.data.copy()) for item in operands]
     context.save_for_backward(*(item.data.detach() if item.gpu else None for item in operands))
 
 
 def _saved(context: Any) -> list[Operand]:
     pairs = zip(context.operands, context.saved_tensors, strict=True)
-    return [item if tensor is None else replace(item, data=tensor) for item, tensor in pairs]
+    return [item if tensor is None else item.holding(tensor) for item, tensor in pairs]
 
 
 class Pool(torch.autograd.Function):
@@ -52,7 +51,11 @@ class Pool(torch.autograd.Function):
     @staticmethod
     @keeps_subnormals
     def backward(context: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        gradients = Spread.apply(context.pooling, *_saved(context), context.shapes, context.dtypes, grad)
+        regions, options = _saved(context)[0], (context.shapes, context.dtypes)
+        if tracks_gradient((grad,)):
+            gradients = Spread.apply(context.pooling, regions, *options, grad)
+        else:
+            gradients = roi_align.spread(receive("grad", grad), regions, *options, context.pooling)
         wanted = context.needs_input_grad[4:]
         return (
             None,
