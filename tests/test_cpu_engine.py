@@ -14,8 +14,7 @@ from tests.devices import assert_same_bytes
 
 @pytest.fixture
 def always_grid(monkeypatch):
-    monkeypatch.setattr(suppression, "SCANS_BEFORE_GRID", 0)
-    monkeypatch.setattr(suppression, "MOST_BOXES_WITHOUT_GRID", 0)
+    monkeypatch.setattr(suppression, "BUDGET", (0, 0))
 
 
 thresholds = st.sampled_from([0, 1e-45, 1e-30, 1e-3, 0.1, 0.3, 0.5, 0.7, 0.99, 1 - 2**-24]) | st.floats(0, 1)
@@ -74,17 +73,25 @@ def test_the_grid_reaches_the_farthest_box_that_can_be_suppressed(dtype, thresho
     assert_same_bytes(samebits.nms(boxes, scores, threshold), reference.nms(boxes, scores, threshold))
 
 
-@pytest.mark.parametrize("scans", [0, 3, 10**6])
-@pytest.mark.parametrize("most_without_grid", [0, 10**6])
+@pytest.mark.parametrize("budget", [(0, 0), (5, 0), (4, 60), (4, 10**6)])
 @pytest.mark.parametrize("limit", [2, 3, 50, None])
-def test_scanning_and_the_grid_agree(monkeypatch, scans, most_without_grid, limit):
-    monkeypatch.setattr(suppression, "SCANS_BEFORE_GRID", scans)
-    monkeypatch.setattr(suppression, "MOST_BOXES_WITHOUT_GRID", most_without_grid)
+def test_picking_and_the_grid_agree(monkeypatch, budget, limit):
+    monkeypatch.setattr(suppression, "BUDGET", budget)
     draw = Generator(2)
     boxes, scores = draw.spoiled(draw.detections(700), 60), draw.scores(700)
     assert_same_bytes(
         samebits.nms(boxes, scores, 0.4, max_output=limit), reference.nms(boxes, scores, 0.4)[:limit]
     )
+
+
+@pytest.mark.usefixtures("always_grid")
+@pytest.mark.parametrize("far", [[1e7], [-1e6, 1e9, 1e12, -1e15]])
+def test_the_grid_finds_pairs_that_lie_far_from_the_rest(far):
+    draw = Generator(5)
+    boxes = draw.detections(2000, "f8")
+    boxes[: 2 * len(far)] = np.repeat(boxes[: len(far)] + np.array(far)[:, None], 2, axis=0)
+    scores = draw.scores(2000)
+    assert_same_bytes(samebits.nms(boxes, scores, 0.5), reference.nms(boxes, scores, 0.5))
 
 
 @settings(max_examples=60)
@@ -107,7 +114,7 @@ def test_stopping_early_looks_as_far_as_it_must(per_object, limit, score_type, s
     )
 
 
-def test_keys_that_differ_only_in_bits_left_out_of_the_fast_sort():
+def test_keys_that_differ_only_in_their_last_bits():
     draw = Generator(3)
     scores = np.append(1 + draw.integers(50, 999) * 2.0**-52, -1e300)
     labels = np.append(2**62 + draw.integers(3, 999), -(2**63))

@@ -152,8 +152,7 @@ def proposal_calls(draw, longest_side):
 def test_any_options_on_the_cpu(call, grid_at_once):
     with pytest.MonkeyPatch.context() as patch:
         if grid_at_once:
-            patch.setattr("samebits.cpu.suppression.SCANS_BEFORE_GRID", 0)
-            patch.setattr("samebits.cpu.suppression.MOST_BOXES_WITHOUT_GRID", 0)
+            patch.setattr("samebits.cpu.suppression.BUDGET", (0, 0))
         assert_as_the_reference(CPU, *call[:2], **call[2])
 
 

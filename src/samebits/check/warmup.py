@@ -36,11 +36,9 @@ def warming_calls() -> list[Warming]:
 
 def _rarely_reached() -> list[Exercise]:
     draw = Generator(1)
-    boxes, labels = draw.detections(600), draw.bits(600).view(np.int64) | 1
-    labels[::2] = labels[1::2] - 1
-    close_scores = 0.5 + draw.integers(8, 600) * 2.0**-53  # like the labels, apart in their last bits alone
+    detections = draw.detections(600), draw.scores(600), 0.5
     matrices = draw.numbers("f4", 300, 400), draw.numbers("u1", 300, 400)
     return [
-        Exercise("batched_nms", "close keys", (boxes, close_scores, labels, 0.5)),
+        Exercise("nms", "a few of many", detections, {"max_output": 1}),
         *(Exercise("reduce", "each kind", each) for each in itertools.product(matrices, (0, 1), OPERATIONS)),
     ]

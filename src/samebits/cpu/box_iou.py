@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from samebits.cpu import memory, simd, threads
-from samebits.cpu.box_table import end_table, get_lanes, new_table, put_box
+from samebits.cpu.box_table import end_table, get_lanes, new_rows, put_box
 from samebits.cpu.formulas import iou
 from samebits.cpu.jit import inlined, kernel, plain, widened
 from samebits.formulas.coding import FORMATS
@@ -71,7 +71,7 @@ def _fill_rows(
 ) -> None:
     """Fill `rows[start:stop]`, where `rows` holds the result's matrices one below the other."""
     height, width = boxes1.shape[1], boxes2.shape[1]
-    table = new_table(min(BAND, width), boxes2)
+    table = new_rows(5, min(BAND, width), boxes2[0, 0, 0])
     tail = np.empty((1, simd.WIDTH), rows.dtype)
     for matrix in range(start // height, (stop - 1) // height + 1):
         for left in range(0, width, BAND):

@@ -11,15 +11,19 @@ from samebits.cpu.jit import helper, inlined
 from samebits.formulas.iou import IOS, IOU
 
 AREA = 4
+SPARE_COLUMNS = 16  # with room for the widest lanes at the last box, no loop needs a scalar tail
 SUPPRESSED = -math.inf  # stands in for the area, which no box has negative
 
 _by_iou, _by_ios, _by_pixels = iou.suppresses, iou.suppresses_by_ios, iou.suppresses_by_pixels
 
 
 @helper
-def new_table(capacity: int, like: np.ndarray) -> np.ndarray:
-    # With room for a whole register at the last box, no loop needs a scalar tail.
-    return np.empty((5, capacity + simd.WIDTH), like.dtype)
+def new_rows(rows: int, capacity: int, like: Any) -> np.ndarray:
+    """Of the type of the number `like`. Each row starts a cache line, so that wide loads split none."""
+    width = (capacity + 2 * SPARE_COLUMNS - 1) & -SPARE_COLUMNS
+    flat = np.empty(rows * width + SPARE_COLUMNS, type(like))
+    start = (-np.intp(flat.ctypes.data) & 63) // flat.itemsize
+    return flat[start : start + rows * width].reshape(rows, width)
 
 
 @inlined
@@ -51,17 +55,18 @@ def get_lanes(table: np.ndarray, column: int) -> Any:
 
 
 @inlined
+def suppresses(box: Any, others: Any, test: tuple[int, float]) -> Any:
+    metric, threshold = test
+    if metric == IOU:
+        return _by_iou(box, others, threshold)
+    return _by_ios(box, others, threshold) if metric == IOS else _by_pixels(box, others, threshold)
+
+
+@inlined
 def suppress_run(table: np.ndarray, start: int, stop: int, box: Any, test: tuple[int, float]) -> None:
     """Mark the boxes in columns `start` to `stop` that `box` suppresses, and up to a register beyond."""
-    metric, threshold = test
     for column in range(start, stop, simd.WIDTH):
         others = get_lanes(table, column)
-        if metric == IOU:
-            suppressed = _by_iou(box, others, threshold)
-        elif metric == IOS:
-            suppressed = _by_ios(box, others, threshold)
-        else:
-            suppressed = _by_pixels(box, others, threshold)
         # Adding 0 changes no area. It keeps LLVM from making a masked store, which doubles the time on AMD.
-        area = simd.where(suppressed, SUPPRESSED, others[AREA] + 0.0)
+        area = simd.where(suppresses(box, others, test), SUPPRESSED, others[AREA] + 0.0)
         simd.store(table, AREA, column, area)

@@ -49,10 +49,18 @@ _SMALLEST_SURE_AREA = 2.0**-100
 _CELL_WIDTH = 0.25
 _CELL_HEIGHT = 0.75
 
+# A level with a centre this many reaches out is surveyed again without the far boxes.
+_FAR = 4
+_MOST_SURVEYS = 6
+
 _AXIS = np.dtype(
     [
+        ("centres", "f8"),  # those within `reach` of the last survey's mean, as are the next three
+        ("farthest", "f8"),
         ("centre_sum", "f8"),
         ("centre_squares", "f8"),
+        ("mean", "f8"),
+        ("reach", "f8"),
         ("side_sum", "f8"),
         ("longest_side", "f8"),
         ("origin", "f8"),
@@ -87,29 +95,68 @@ def _cell(axis: Any, centre: float) -> int:
 
 
 @inlined
-def _clear(axis: Any) -> None:
-    axis.centre_sum = axis.centre_squares = axis.side_sum = axis.longest_side = 0.0
+def _clear(axis: Any, is_first: bool) -> None:
+    axis.centres = axis.farthest = axis.centre_sum = axis.centre_squares = 0.0
+    axis.side_sum = axis.longest_side = 0.0
+    if is_first:
+        axis.mean, axis.reach = 0.0, math.inf
 
 
 @inlined
 def _observe(axis: Any, low: float, high: float) -> None:
-    centre, side = _centre(low, high), np.float64(high - low)
-    axis.centre_sum += centre
-    axis.centre_squares += centre * centre
+    offset, side = _centre(low, high) - axis.mean, np.float64(high - low)
     axis.side_sum += side
     axis.longest_side = max(axis.longest_side, side)
+    if abs(offset) < axis.reach:
+        axis.centres += 1
+        axis.centre_sum += offset
+        axis.centre_squares += offset * offset
+        axis.farthest = max(axis.farthest, abs(offset))
+
+
+@inlined
+def _sum_up(axis: Any) -> bool:
+    """Reach two deviations from the mean. Returns whether a few far boxes have stretched that."""
+    shift = axis.centre_sum / axis.centres
+    axis.mean += shift
+    axis.reach = 2 * math.sqrt(axis.centre_squares / axis.centres - shift * shift)
+    return bool(axis.farthest - abs(shift) > _FAR * axis.reach)
+
+
+@inlined
+def _survey(
+    levels: np.ndarray, boxes: np.ndarray, size: int, metric: int, slots: np.ndarray, is_first: bool
+) -> bool:
+    """Note each box's level in `slots`, and sum the levels up. Returns whether to do so again."""
+    for number in range(_LEVELS):
+        levels[number].boxes = 0
+    for box in range(np.uint64(size)):
+        x1, y1, x2, y2, area = get_box(boxes, box)
+        slots[box] = NOT_INDEXED
+        if area > 0 and (area < math.inf or metric != IOU):
+            slots[box] = _level_of(area)
+            level = levels[np.uint64(_level_of(area))]
+            if level.boxes == 0:
+                _clear(level.x, is_first)
+                _clear(level.y, is_first)
+            level.boxes += 1
+            _observe(level.x, x1, x2)
+            _observe(level.y, y1, y2)
+    is_stretched = False
+    for number in range(_LEVELS):
+        if levels[number].boxes:
+            is_stretched |= _sum_up(levels[number].x) | _sum_up(levels[number].y)
+    return is_stretched
 
 
 @inlined
 def _span(axis: Any, boxes: int, cell_share: float) -> float:
-    """Cover the mean and two deviations; the edge cells take the rest. Returns the cells wanted."""
-    mean = axis.centre_sum / boxes
-    extent = 4 * math.sqrt(axis.centre_squares / boxes - mean * mean)
+    """Cover the axis's reach; the edge cells take the rest. Returns the cells wanted."""
+    extent = 2 * axis.reach
     if not 0 < extent < math.inf:
         axis.origin = axis.cells_per_unit = 0.0
         return 1.0
-    axis.origin = mean - extent / 2
-    axis.cells_per_unit = 1 / extent
+    axis.origin, axis.cells_per_unit = axis.mean - axis.reach, 1 / extent
     return float(max(1.0, min(extent * boxes / (axis.side_sum * cell_share), boxes)))
 
 
@@ -136,34 +183,22 @@ def _lay_out(level: Any, threshold: float) -> int:
 @inlined
 def build(
     grid: Any,
-    ranked: np.ndarray,
-    start: int,
-    stop: int,
+    boxes: np.ndarray,
+    size: int,
     test: tuple[int, float],
     table: np.ndarray,
     slots: np.ndarray,
 ) -> tuple[int, int]:
-    """Copy the boxes of `ranked[:, start:stop]` into `table`, cell by cell.
+    """Copy the boxes of `boxes[:, :size]` into `table`, cell by cell.
 
     `slots[i]` becomes the column that box i went to, or `NOT_INDEXED`. Returns the lowest and the
     highest level in use.
     """
     levels, cell_starts = grid
     metric, threshold = test
-    for number in range(_LEVELS):
-        levels[number].boxes = 0
-    for rank in range(start, stop):
-        x1, y1, x2, y2, area = get_box(ranked, rank)
-        slots[rank] = NOT_INDEXED
-        if area > 0 and (area < math.inf or metric != IOU):
-            slots[rank] = _level_of(area)
-            level = levels[slots[rank]]
-            if level.boxes == 0:
-                _clear(level.x)
-                _clear(level.y)
-            level.boxes += 1
-            _observe(level.x, x1, x2)
-            _observe(level.y, y1, y2)
+    for survey in range(_MOST_SURVEYS):
+        if not _survey(levels, boxes, size, metric, slots, survey == 0):
+            break
 
     cells, lowest, highest = 0, _LEVELS, 0
     for number in range(_LEVELS):
@@ -175,21 +210,21 @@ def build(
     # A counting sort. Counts sit two places up, so that filling the cells leaves their starts behind.
     for cell in range(cells + 2):
         cell_starts[cell] = 0
-    for rank in range(start, stop):
-        if slots[rank] != NOT_INDEXED:
-            level = levels[slots[rank]]
-            column = _cell(level.x, _centre(ranked[0, rank], ranked[2, rank]))
-            row = _cell(level.y, _centre(ranked[1, rank], ranked[3, rank]))
-            slots[rank] = level.first_cell + row * level.columns + column
-            cell_starts[slots[rank] + 2] += 1
+    for box in range(np.uint64(size)):
+        if slots[box] != NOT_INDEXED:
+            level = levels[slots[box]]
+            column = _cell(level.x, _centre(boxes[0, box], boxes[2, box]))
+            row = _cell(level.y, _centre(boxes[1, box], boxes[3, box]))
+            slots[box] = level.first_cell + row * level.columns + column
+            cell_starts[slots[box] + 2] += 1
     for cell in range(cells):
         cell_starts[cell + 2] += cell_starts[cell + 1]
-    for rank in range(start, stop):
-        if slots[rank] != NOT_INDEXED:
-            cell = slots[rank]
-            slots[rank] = cell_starts[cell + 1]
+    for box in range(np.uint64(size)):
+        if slots[box] != NOT_INDEXED:
+            cell = slots[box]
+            slots[box] = cell_starts[cell + 1]
             cell_starts[cell + 1] += 1
-            put_box(table, slots[rank], get_box(ranked, rank))
+            put_box(table, slots[box], get_box(boxes, box))
     end_table(table, cell_starts[cells + 1])
     return lowest, highest
 

@@ -4,10 +4,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from samebits.cpu.simd import Lanes, filled, splat
+from samebits.cpu.simd import Lanes, call, filled, splat
 
 
 def _adding(squares: bool) -> Any:
@@ -31,9 +30,8 @@ def sum_of(context: Any, values: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wide = ir.VectorType(ir.IntType(bits), values.width)
-        name, kind = f"llvm.vector.reduce.add.v{values.width}i{bits}", ir.FunctionType(wide.element, [wide])
         extended = (builder.sext if values.element.signed else builder.zext)(arguments[0], wide)
-        total = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [extended])
+        total = call(builder, f"llvm.vector.reduce.add.v{values.width}i{bits}", wide.element, extended)
         return splat(builder, total, 1)
 
     return Lanes(types.Integer.from_bitwidth(bits), 1)(values), generate
@@ -74,3 +72,29 @@ def size_of_key(context: Any, keys: Any, less: Any) -> Any:
         )
 
     return Lanes(types.float32, keys.width)(keys, less), generate
+
+
+@intrinsic
+def less(context: Any, a: Any, b: Any) -> Any:
+    return Lanes(types.boolean, a.width)(a, b), lambda _, builder, __, pair: builder.icmp_signed("<", *pair)
+
+
+@intrinsic
+def least(context: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        name = f"llvm.vector.reduce.smin.v{values.width}i{values.element.bitwidth}"
+        return call(builder, name, arguments[0].type.element, arguments[0])
+
+    return values.element(values), generate
+
+
+@intrinsic
+def count(context: Any, flags: Any) -> Any:
+    """How many are true."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(
+            builder.zext(builder.bitcast(arguments[0], ir.IntType(flags.width)), ir.IntType(64))
+        )
+
+    return types.int64(flags), generate

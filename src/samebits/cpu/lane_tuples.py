@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from samebits.cpu.simd import Lanes, splat
+from samebits.cpu.simd import Lanes, call, splat
 
 
 def _places(builder: Any, members: Any, table: Any, column: Any) -> list[Any]:
@@ -71,3 +71,18 @@ def halves(context: Any, members: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, results)
 
     return types.UniTuple(half, 2)(members), generate
+
+
+@intrinsic
+def packed(context: Any, members: Any, flags: Any) -> Any:
+    """Each member with its flagged lanes first, in order. The lanes after them hold anything."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        results = []
+        for lanes, kind in zip(cgutils.unpack_tuple(builder, arguments[0]), members, strict=True):
+            element = f"{'f' if isinstance(kind.element, types.Float) else 'i'}{kind.element.bitwidth}"
+            name = f"llvm.experimental.vector.compress.v{kind.width}{element}"
+            results.append(call(builder, name, lanes.type, lanes, arguments[1], lanes.type(None)))
+        return context.make_tuple(builder, members, results)
+
+    return members(members, flags), generate

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from samebits.cpu.jit import inlined
-from samebits.cpu.simd import WIDTH, Lanes
+from samebits.cpu.simd import WIDTH, Lanes, call
 
 AHEAD = 2048  # how far to `prefetch` along a stream
 _INDEX = ir.IntType(32)
@@ -83,9 +83,8 @@ def prefetch(context: Any, address: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INDEX, _INDEX, _INDEX])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, _INDEX(0), _INDEX(3), _INDEX(1)])  # to read, to keep, as data
+        how = _INDEX(0), _INDEX(3), _INDEX(1)  # to read, to keep, as data
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *how)
 
     return types.void(types.intp), generate
 

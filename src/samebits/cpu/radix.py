@@ -1,6 +1,5 @@
-"""A stable radix sort, for kernels that must rank without going back to Python.
+"""Ranks scores and labels by a stable radix sort.
 
-`ranking.rank` is a little faster on its own, but threads that each make many short calls wait for the GIL.
 A word holds a row in its low `ROW_BITS` bits, and what to sort by above them.
 """
 
@@ -9,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from samebits.cpu.jit import helper, inlined, kernel
-from samebits.cpu.ranking import key_of
+from samebits.cpu.keys import key_of
+from samebits.cpu.simd import maximum, minimum
 
 ROW_BITS = 31
 ROW_MASK = (1 << ROW_BITS) - 1
@@ -42,6 +42,19 @@ def rank_rows(values: np.ndarray, first: int, last: int, top: int) -> np.ndarray
     for place in range(len(words)):
         words[place] &= ROW_MASK
     return words
+
+
+@helper
+def by_key(words: np.ndarray) -> np.ndarray:
+    """`words` sorted by their signed 32-bit keys, of which only the order survives. This uses `words` up."""
+    lowest, highest = 2**31, -(2**31)
+    for word in words:
+        lowest, highest = minimum(lowest, word >> ROW_BITS), maximum(highest, word >> ROW_BITS)
+    if highest <= lowest:
+        return words
+    for place in range(len(words)):
+        words[place] -= lowest << ROW_BITS
+    return sorted_words(words, _bit_length(np.uint64(highest - lowest)))
 
 
 @helper

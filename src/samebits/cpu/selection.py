@@ -5,7 +5,7 @@ import numpy as np
 from samebits.cpu import suppression
 from samebits.cpu.jit import helper, kernel
 from samebits.cpu.radix import ROW_BITS, ROW_MASK, rank_rows, sorted_words
-from samebits.cpu.suppression import suppress_segment
+from samebits.cpu.suppression import suppress
 from samebits.ops.heads import Selection
 
 Rules = tuple[int, int, int, float, int, int]
@@ -14,8 +14,7 @@ Rules = tuple[int, int, int, float, int, int]
 
 def rules_of(selection: Selection, classes: int) -> Rules:
     label_bits = (classes - 1).bit_length() if selection.labelled else 0
-    tuning = suppression.SCANS_BEFORE_GRID, suppression.MOST_BOXES_WITHOUT_GRID
-    return label_bits, selection.limit, *selection.test, *tuning
+    return label_bits, selection.limit, *selection.test, *suppression.BUDGET
 
 
 @helper
@@ -43,12 +42,12 @@ def select(
 @kernel
 def survivors(boxes: np.ndarray, labels: np.ndarray, ranked: np.ndarray, rules: Rules) -> np.ndarray:
     """The `ranked` rows that NMS keeps, in order."""
-    label_bits, limit, metric, threshold, scans, most_without_grid = rules
+    label_bits, limit, metric, threshold, trusted, worth = rules
     members = np.empty(len(ranked), np.int64)
     for place, row in enumerate(ranked):
         members[place] = np.int64(labels[row]) << ROW_BITS | row if label_bits else row
     if not label_bits:
-        return members[: suppress_segment(boxes, members, metric, threshold, limit, scans, most_without_grid)]
+        return members[: suppress(boxes, members, metric, threshold, limit, trusted, worth)]
 
     members, is_kept, start = sorted_words(members, label_bits), np.zeros(len(boxes), np.uint8), 0
     while start < len(members):
@@ -56,9 +55,7 @@ def survivors(boxes: np.ndarray, labels: np.ndarray, ranked: np.ndarray, rules: 
         while stop < len(members) and members[stop] >> ROW_BITS == label:
             members[stop] &= ROW_MASK
             stop += 1
-        count = suppress_segment(
-            boxes, members[start:stop], metric, threshold, limit, scans, most_without_grid
-        )
+        count = suppress(boxes, members[start:stop], metric, threshold, limit, trusted, worth)
         for place in range(start, start + count):
             is_kept[members[place]] = 1
         start = stop

@@ -45,6 +45,12 @@ def splat(builder: Any, scalar: Any, width: int) -> Any:
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INDEX, width), [0] * width))
 
 
+def call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
+    """One of LLVM's own functions."""
+    signature = ir.FunctionType(returns, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
 def filled(like: Any, number: float) -> Any:
     return ir.Constant(
         like.type, [number] * like.type.count if isinstance(like.type, ir.VectorType) else number
@@ -198,7 +204,7 @@ def lane_numbers(context: Any, like: Any) -> Any:
     """0, 1, 2 and so on."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return ir.Constant(arguments[0].type, list(map(float, range(like.width))))
+        return ir.Constant(arguments[0].type, list(range(like.width)))
 
     return like(like), generate
 

@@ -1,39 +1,34 @@
-"""The NMS engine: greedy suppression within each segment of a ranked list."""
+"""The NMS engine: greedy suppression within each segment of a list of words.
+
+A word has a box's row in its low `ROW_BITS` bits, and a 32-bit key above them. A smaller key ranks first, and
+of equal keys the earlier in the list. So rows that are already ranked need no key.
+"""
 
 import numpy as np
 
 from samebits.cpu import grid, threads
-from samebits.cpu.box_table import AREA, SUPPRESSED, end_table, get_box, new_table, put_box, suppress_run
-from samebits.cpu.formulas import iou
-from samebits.cpu.jit import inlined, kernel
-from samebits.formulas.iou import PIXEL_IOU
+from samebits.cpu.box_table import AREA, SUPPRESSED, get_box
+from samebits.cpu.jit import kernel
+from samebits.cpu.picking import KEY, ROW, new_tables, pick
+from samebits.cpu.radix import ROW_BITS, ROW_MASK, by_key
 from samebits.ops.options import KillTest
 
-# A kept box either scans all later boxes or searches a grid. The first few scan, which often leaves little
-# to index. On a 2.6 GHz Xeon the grid loses at 300 boxes (19 µs against 12) and breaks even at 600.
-SCANS_BEFORE_GRID = 8
-MOST_BOXES_WITHOUT_GRID = 500
+# The budget of `pick`, after which the rest is sorted and goes into a grid. On an EPYC with AVX-512, a box
+# costs about 250 times as much there as in one pass.
+BUDGET = 4, 250
 BOXES_PER_THREAD = 4000
-
-_from_xyxy, _from_pixels = iou.from_xyxy, iou.from_pixels
-
-
-def suppress(boxes: np.ndarray, members: np.ndarray, test: KillTest, limit: int) -> int:
-    """Move up to `limit` kept rows to the front of `members`, the rows in rank order. Returns how many."""
-    return suppress_segment(boxes, members, *test, limit, SCANS_BEFORE_GRID, MOST_BOXES_WITHOUT_GRID)
 
 
 def suppress_segments(
-    boxes: np.ndarray, members: np.ndarray, bounds: np.ndarray, test: KillTest, limit: int
+    boxes: np.ndarray, words: np.ndarray, bounds: np.ndarray, test: KillTest, limit: int
 ) -> np.ndarray:
-    """`suppress` for each `members[bounds[s] : bounds[s + 1]]`, across threads. Returns the counts."""
-    counts = np.zeros(len(bounds) - 1, np.int64)
-    tuning = SCANS_BEFORE_GRID, MOST_BOXES_WITHOUT_GRID
+    """`suppress` for each `words[bounds[s] : bounds[s + 1]]`, across threads. Returns the counts."""
+    counts = np.empty(len(bounds) - 1, np.int64)
     threads.share(
         lambda start, stop: _suppress_between(
-            boxes, members, bounds, start, stop, *test, limit, tuning, counts
+            boxes, words, bounds, start, stop, *test, limit, *BUDGET, counts
         ),
-        len(members),
+        len(words),
         BOXES_PER_THREAD,
     )
     return counts
@@ -42,97 +37,56 @@ def suppress_segments(
 @kernel
 def _suppress_between(
     boxes: np.ndarray,
-    members: np.ndarray,
+    words: np.ndarray,
     bounds: np.ndarray,
     start: int,
     stop: int,
     metric: int,
     threshold: float,
     limit: int,
-    tuning: tuple[int, int],
+    trusted: int,
+    worth: int,
     counts: np.ndarray,
 ) -> None:
-    """Take the segments that begin in `members[start:stop]`."""
+    """Take the segments that begin in `words[start:stop]`."""
     for segment in range(len(counts)):
         if start <= bounds[segment] < stop:
-            rows = members[bounds[segment] : bounds[segment + 1]]
-            counts[segment] = suppress_segment(boxes, rows, metric, threshold, limit, tuning[0], tuning[1])
+            own = words[bounds[segment] : bounds[segment + 1]]
+            counts[segment] = suppress(boxes, own, metric, threshold, limit, trusted, worth)
 
 
 @kernel
-def suppress_segment(
-    boxes: np.ndarray,
-    members: np.ndarray,
-    metric: int,
-    threshold: float,
-    limit: int,
-    scans_before_grid: int,
-    most_without_grid: int,
+def suppress(
+    boxes: np.ndarray, words: np.ndarray, metric: int, threshold: float, limit: int, trusted: int, worth: int
 ) -> int:
-    size, test = len(members), (metric, threshold)
-    if threshold >= 1:  # how callers switch NMS off
+    """Put up to `limit` kept rows at the front of `words`, best first. Returns their number."""
+    size, test = len(words), (metric, threshold)
+    if size < 2 or limit == 0 or threshold >= 1:  # the last is how callers switch NMS off
+        for place, word in enumerate(by_key(words)):
+            words[place] = word & ROW_MASK
         return min(size, limit)
-    ranked = new_table(size, boxes)
-    for rank in range(size):
-        row = np.uint64(members[rank])
-        x1, y1, x2, y2 = boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
-        put_box(
-            ranked, rank, _from_pixels(x1, y1, x2, y2) if metric == PIXEL_IOU else _from_xyxy(x1, y1, x2, y2)
-        )
-    end_table(ranked, size)
-
-    # The front of `members` takes the kept rows. From `start` on, it lines up with the columns of `ranked`.
-    start, count = _scan(ranked, members, 0, size, 0, min(limit, scans_before_grid), test)
-    if count == limit:
+    table, tags, gridded = new_tables(boxes, words, metric)
+    if threshold < 0:  # then boxes need not meet, and no grid can find them
+        trusted, worth = 1, size + 1
+    count, size = pick(table, tags, size, words, limit, test, (trusted, worth))
+    if size == 0:
         return count
-    size = _drop_suppressed(ranked, members, start, size)
-    if size - start <= most_without_grid or threshold < 0:  # below 0, boxes need not meet
-        return _scan(ranked, members, start, size, count, limit, test)[1]
 
-    gridded, index, slots = new_table(size, boxes), grid.new_grid(size), np.empty(size, np.int32)
-    used = grid.build(index, ranked, start, size, test, gridded, slots)
-    for rank in range(start, size):
-        slot = slots[rank]
+    order = words[count : count + size]  # kept rows are written no further on than these are read
+    for column in range(np.uint64(size)):
+        order[column] = np.int64(tags[KEY, column]) << ROW_BITS | np.int64(column)
+    order, index, slots = by_key(order), grid.new_grid(size), np.empty(size, np.int32)
+    used = grid.build(index, table, size, test, gridded, slots)
+    for word in order:
+        column = np.uint64(word & ROW_MASK)
+        slot = slots[column]
         if slot != grid.NOT_INDEXED:
-            if gridded[AREA, slot] == SUPPRESSED:
+            if gridded[AREA, np.uint32(slot)] == SUPPRESSED:
                 continue
             # This also marks the box itself, whose fate is settled and never read again.
-            grid.suppress_near(index, used, gridded, get_box(gridded, slot), test)
-        members[count] = members[rank]
+            grid.suppress_near(index, used, gridded, get_box(gridded, np.uint32(slot)), test)
+        words[count] = tags[ROW, column]
         count += 1
         if count == limit:
             break
     return count
-
-
-@inlined
-def _scan(
-    ranked: np.ndarray,
-    members: np.ndarray,
-    start: int,
-    stop: int,
-    count: int,
-    limit: int,
-    test: tuple[int, float],
-) -> tuple[int, int]:
-    """Keep boxes up to `limit`, testing each against all later ones. Returns the new start and count."""
-    while start < stop and count < limit:
-        if ranked[AREA, start] != SUPPRESSED:
-            suppress_run(ranked, start + 1, stop, get_box(ranked, start), test)
-            members[count] = members[start]
-            count += 1
-        start += 1
-    return start, count
-
-
-@inlined
-def _drop_suppressed(ranked: np.ndarray, members: np.ndarray, start: int, stop: int) -> int:
-    """Returns where the boxes now stop."""
-    end = np.uint64(start)  # unsigned indices spare Numba's test for negative ones
-    for rank in range(end, np.uint64(stop)):
-        box = get_box(ranked, rank)
-        put_box(ranked, end, box)  # type: ignore[arg-type]
-        members[end] = members[rank]
-        end += np.uint64(box[AREA] != SUPPRESSED)
-    end_table(ranked, np.int64(end))  # type: ignore[arg-type]
-    return np.int64(end)  # type: ignore[return-value]
