@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.cpu import memory, simd
+from samebits.cpu import integer_lanes, lane_tuples, memory, simd
 from samebits.cpu.formulas import exp
 from samebits.cpu.jit import helper, inlined, kernel
 from samebits.cpu.simd import WIDTH
@@ -47,9 +47,15 @@ def find_candidates(
 
     count = np.uint64(0)  # unsigned indices spare Numba's test for negative ones
     for start in range(0, shape[0], WIDTH):
-        if start + WIDTH > shape[0] or not simd.all_of(simd.load(summary, _PEAK, start) < floor):
-            for anchor in range(np.uint64(start), np.uint64(min(start + WIDTH, shape[0]))):
-                count = _list_anchor(scores, shape[1], floor, choice, summary, anchor, candidates, count)
+        if start + WIDTH <= shape[0]:
+            peaks = simd.load(summary, _PEAK, start)
+            if simd.all_of(peaks < floor):
+                continue
+            if simd.all_of(simd.load(summary, _BOUND, start) < _bar(peaks, floor, choice)):
+                count += _list_peaks(summary, start, floor <= peaks, candidates, count)
+                continue
+        for anchor in range(np.uint64(start), np.uint64(min(start + WIDTH, shape[0]))):
+            count = _list_anchor(scores, shape[1], floor, choice, summary, anchor, candidates, count)
 
     if choice[0]:
         lanes = memory.zeros(floor, WIDTH)
@@ -57,6 +63,29 @@ def find_candidates(
             place = np.intp(found.ctypes.data) + start * found.itemsize
             memory.write(place, _sigmoid(memory.read(lanes, place)))
     return np.int64(count)  # type: ignore[return-value]
+
+
+@inlined
+def _bar(peak: Any, floor: float, choice: tuple[bool, bool, bool]) -> Any:
+    """No lower score of the anchor matters."""
+    if choice[1]:
+        return simd.convert(floor, peak)
+    return simd.maximum(simd.convert(_far_below(peak), peak) if choice[0] else peak, floor)
+
+
+@inlined
+def _list_peaks(
+    summary: np.ndarray, start: int, passing: Any, candidates: tuple[np.ndarray, ...], first: np.uint64
+) -> np.uint64:
+    """Add the `passing` ones of a register of anchors, whose peaks alone matter. Returns their number."""
+    whole = memory.zeros(np.int32(0), WIDTH)
+    anchors = integer_lanes.add(simd.lane_numbers(whole), simd.convert(start, whole))
+    labels = simd.convert(simd.load(summary, _CLASS, start), whole)
+    anchors, labels, peaks = lane_tuples.packed((anchors, labels, simd.load(summary, _PEAK, start)), passing)
+    lane_tuples.write((anchors,), (np.intp(candidates[0].ctypes.data), 0), first)
+    lane_tuples.write((labels,), (np.intp(candidates[1].ctypes.data), 0), first)
+    lane_tuples.write((peaks,), (np.intp(candidates[2].ctypes.data), 0), first)
+    return np.uint64(integer_lanes.count(passing))
 
 
 @inlined
@@ -73,8 +102,7 @@ def _list_anchor(
     """Add the anchor's candidates from place `first` on. Returns where they end."""
     (sigmoid, every_class, nan_wins), (anchors, labels, found) = choice, candidates
     peak, count = summary[_PEAK, anchor], first
-    bar = floor if every_class else simd.convert(_far_below(peak), peak) if sigmoid else peak
-    bar = simd.maximum(bar, floor)
+    bar = _bar(peak, floor, choice)
     if summary[_BOUND, anchor] < bar:  # whether the peak passes is hard to predict, so that has no branch
         anchors[first], labels[first], found[first] = anchor, summary[_CLASS, anchor], peak
         return first + np.uint64(peak >= floor)

@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from samebits.cpu.simd import Lanes, call, splat
+from samebits.cpu.simd import WIDTH, Lanes, splat
 
 
 def _places(builder: Any, members: Any, table: Any, column: Any) -> list[Any]:
@@ -75,14 +75,28 @@ def halves(context: Any, members: Any) -> Any:
 
 @intrinsic
 def packed(context: Any, members: Any, flags: Any) -> Any:
-    """Each member with its flagged lanes first, in order. The lanes after them hold anything."""
+    """Each member of `WIDTH` lanes, with its flagged ones first, in order.
+
+    A table has the shuffle for each set of flags. LLVM's own `compress` crashes on vectors it must split.
+    """
+    shuffles = bytes(
+        lane for chosen in range(1 << WIDTH) for lane in sorted(range(WIDTH), key=lambda n: ~chosen >> n & 1)
+    )
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        results = []
-        for lanes, kind in zip(cgutils.unpack_tuple(builder, arguments[0]), members, strict=True):
-            element = f"{'f' if isinstance(kind.element, types.Float) else 'i'}{kind.element.bitwidth}"
-            name = f"llvm.experimental.vector.compress.v{kind.width}{element}"
-            results.append(call(builder, name, lanes.type, lanes, arguments[1], lanes.type(None)))
+        table = context.insert_unique_const(
+            builder.module, ".samebits.shuffles", cgutils.make_bytearray(shuffles)
+        )
+        index, shuffle = ir.IntType(32), ir.VectorType(ir.IntType(8), WIDTH)
+        chosen = builder.zext(builder.bitcast(arguments[1], ir.IntType(WIDTH)), index)
+        sources = builder.load(builder.gep(builder.bitcast(table, shuffle.as_pointer()), [chosen]), align=1)
+        sources, results = builder.zext(sources, ir.VectorType(index, WIDTH)), []
+        for lanes in cgutils.unpack_tuple(builder, arguments[0]):
+            result = lanes
+            for lane in map(index, range(WIDTH)):
+                value = builder.extract_element(lanes, builder.extract_element(sources, lane))
+                result = builder.insert_element(result, value, lane)
+            results.append(result)
         return context.make_tuple(builder, members, results)
 
     return members(members, flags), generate

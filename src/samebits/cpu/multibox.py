@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from samebits.cpu import memory, simd, threads
+from samebits.cpu import lane_tuples, memory, simd, threads
 from samebits.cpu.classes import find_candidates, new_candidates
 from samebits.cpu.formulas import coding
-from samebits.cpu.jit import kernel, plain, widened
+from samebits.cpu.jit import helper, kernel, plain, widened
 from samebits.cpu.radix import rank_rows
 from samebits.cpu.selection import Rules, rules_of, survivors
+from samebits.cpu.simd import EXP_WIDTH
 from samebits.ops.multibox import Multibox, Priors
 
 SCORES_PER_THREAD = 200_000
@@ -55,6 +56,35 @@ def _fill_priors(pairs: np.ndarray, clips: bool, result: np.ndarray) -> None:
                     result[row, column, anchor, axis + 2] = simd.one_nan(high)
 
 
+@helper
+def _decode(
+    sources: np.ndarray,
+    ranked: np.ndarray,
+    anchors: np.ndarray,
+    deltas: np.ndarray,
+    variances: np.ndarray,
+    clips: bool,
+) -> np.ndarray:
+    """The first four rows of the result have the corners of each ranked candidate."""
+    table, lanes = (
+        np.zeros((8, len(ranked) + EXP_WIDTH), anchors.dtype),
+        memory.zeros(variances[0], EXP_WIDTH),
+    )
+    for place, candidate in enumerate(ranked):
+        source = sources[candidate]
+        for field in range(4):
+            table[field, place], table[4 + field, place] = anchors[source, field], deltas[4 * source + field]
+    for axis in range(2):
+        own = np.intp(table.ctypes.data) + axis * table.strides[0], 2 * table.strides[0]
+        for start in range(0, len(ranked), EXP_WIDTH):
+            low, high, shift, growth = lane_tuples.read((lanes, lanes, lanes, lanes), own, start)
+            ends = _decode_multibox(
+                (low, high), (shift, growth), (variances[axis], variances[axis + 2]), clips
+            )
+            lane_tuples.write((simd.one_nan(ends[0]), simd.one_nan(ends[1])), own, start)
+    return table
+
+
 @kernel
 def _detect(
     result: np.ndarray,
@@ -78,15 +108,11 @@ def _detect(
         count = find_candidates(own, shape, np.float64(floor[0]), choice, candidates)
         ranked = rank_rows(found[:count], passing[0], passing[1], top_k) if runs_nms else np.arange(count)
         corners = np.empty((count, 4), result.dtype)
+        ends = _decode(sources, ranked, anchors, deltas[image], variances, clips)
         for place, candidate in enumerate(ranked):
-            source = sources[candidate]
             rows[place, 0], rows[place, 1] = labels[candidate], found[candidate]
-            for axis in range(2):
-                anchor = anchors[source, axis], anchors[source, axis + 2]
-                moves = deltas[image, 4 * source + axis], deltas[image, 4 * source + axis + 2]
-                low, high = _decode_multibox(anchor, moves, (variances[axis], variances[axis + 2]), clips)
-                rows[place, axis + 2] = corners[candidate, axis] = simd.one_nan(low)
-                rows[place, axis + 4] = corners[candidate, axis + 2] = simd.one_nan(high)
+            for corner in range(4):
+                rows[place, 2 + corner] = corners[candidate, corner] = ends[corner, place]
         for place in range(len(ranked), len(rows)):
             for column in range(6):
                 rows[np.uint64(place), column] = -1

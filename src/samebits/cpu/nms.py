@@ -67,7 +67,7 @@ def _grouped(words: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndar
     keys = np.empty(len(words), np.int64)
     for place in range(len(words)):
         keys[place] = key_of(labels[np.uint64(words[place] & ROW_MASK)])
-    order = rank_rows(keys, np.int64(EVERY_KEY.first), np.int64(EVERY_KEY.last), len(words))
+    order = rank_rows(keys, EVERY_KEY.first, EVERY_KEY.last, len(words))
     bounds, groups, previous = np.empty(len(words) + 1, np.int64), 0, 0
     for place in range(len(order)):
         source = np.uint64(order[place])

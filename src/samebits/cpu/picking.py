@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from samebits.cpu import integer_lanes, lane_tuples, memory, simd
-from samebits.cpu.box_table import SPARE_COLUMNS, get_box, new_rows, suppresses
+from samebits.cpu.box_table import SPARE_COLUMNS, get_box, get_lanes, new_rows, suppresses
 from samebits.cpu.formulas import iou
 from samebits.cpu.jit import helper, inlined
 from samebits.cpu.radix import ROW_BITS, ROW_MASK
+from samebits.cpu.simd import WIDTH
 from samebits.formulas.iou import PIXEL_IOU
 
 KEY, ROW = 0, 1
@@ -83,10 +84,9 @@ def _one_pass(table: np.ndarray, tags: np.ndarray, size: int, box: Any, test: tu
 @inlined
 def _close_up(table: np.ndarray, tags: np.ndarray, size: int) -> int:
     """Move the boxes that are left to the front, in order. Returns their number."""
-    (boxes, number), (labels, whole) = _lanes_of(table), _lanes_of(tags)
-    end = 0
-    for column in range(0, size, _LANES):
-        box = lane_tuples.read((number, number, number, number, number), boxes, column)
+    boxes, labels, whole, end = _lanes_of(table)[0], _lanes_of(tags)[0], memory.zeros(GONE, WIDTH), 0
+    for column in range(0, size, WIDTH):
+        box = get_lanes(table, column)
         tag = lane_tuples.read((whole, whole), labels, column)
         stays = integer_lanes.less(tag[KEY], simd.convert(GONE, whole))
         lane_tuples.write(lane_tuples.packed(box, stays), boxes, end)

@@ -175,6 +175,8 @@ def _cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     resize = builder.fpext if target.element == types.float64 else builder.fptrunc
     if isinstance(source.element, types.Integer):
         resize = builder.sitofp if source.element.signed else builder.uitofp
+    elif isinstance(target.element, types.Integer):
+        resize = builder.fptosi
     return resize(value, context.get_value_type(target))
 
 

@@ -73,18 +73,18 @@ def suppress(
         return count
 
     order = words[count : count + size]  # kept rows are written no further on than these are read
-    for column in range(np.uint64(size)):
-        order[column] = np.int64(tags[KEY, column]) << ROW_BITS | np.int64(column)
+    for place in range(size):
+        order[place] = np.int64(tags[KEY, place]) << ROW_BITS | place
     order, index, slots = by_key(order), grid.new_grid(size), np.empty(size, np.int32)
     used = grid.build(index, table, size, test, gridded, slots)
     for word in order:
         column = np.uint64(word & ROW_MASK)
         slot = slots[column]
         if slot != grid.NOT_INDEXED:
-            if gridded[AREA, np.uint32(slot)] == SUPPRESSED:
+            if gridded[AREA, slot] == SUPPRESSED:
                 continue
             # This also marks the box itself, whose fate is settled and never read again.
-            grid.suppress_near(index, used, gridded, get_box(gridded, np.uint32(slot)), test)
+            grid.suppress_near(index, used, gridded, get_box(gridded, slot), test)
         words[count] = tags[ROW, column]
         count += 1
         if count == limit:

@@ -83,14 +83,17 @@ def load(device: int, code: bytes, name: str, threads: int, shared_bytes: int, p
 
 
 def clear(device: int, address: int, size: int) -> None:
-    """Zero `size` bytes, in the current stream."""
+    """Zero `size` bytes, in the current stream of the current device."""
     stream = ctypes.c_void_p(_stream_of(device))
     _call(device, "cuMemsetD8Async", ctypes.c_void_p(address), 0, ctypes.c_size_t(size), stream)
 
 
 def wait(device: int) -> None:
-    """For the current stream."""
-    _call(device, "cuStreamSynchronize", ctypes.c_void_p(_stream_of(device)))
+    """For the current stream of any device."""
+    if device == current_device():
+        _call(device, "cuStreamSynchronize", ctypes.c_void_p(_stream_of(device)))
+    else:
+        torch.cuda.current_stream(device).synchronize()
 
 
 def new_host_word(device: int) -> ctypes.c_int64:

@@ -1,5 +1,6 @@
 """Pairwise intersection over union."""
 
+import functools
 import math
 import sys
 
@@ -101,6 +102,7 @@ def _is_wide(first: Operand, second: Operand) -> bool:
     return first.dtype not in NARROW_FLOATS or second.dtype not in NARROW_FLOATS
 
 
+@functools.lru_cache(maxsize=256)
 def _result_shape(shape1: tuple[int, ...], shape2: tuple[int, ...]) -> tuple[int, ...]:
     batch = shape1[:-2]
     if batch != shape2[:-2]:
