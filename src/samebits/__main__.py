@@ -1,5 +1,5 @@
 """`python -m samebits` is the `samebits` command."""
 
-from samebits.cli import app
+from samebits.cli import main
 
-app(prog_name="samebits")
+main()

@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from samebits.check.calls import Call
 from samebits.check.cases import CASES
 from samebits.check.exercises import Exercise, built_in

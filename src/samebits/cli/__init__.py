@@ -12,6 +12,7 @@ from samebits.cli.check import run_check
 from samebits.cli.demo import run_demo
 from samebits.cli.diff import run_diff
 from samebits.cli.files import FileError
+from samebits.cli.interrupts import end_at_once
 from samebits.cli.nms import Settings, suppress_file
 from samebits.cli.verdicts import Status, chosen_operators
 from samebits.cli.warmup import run_warmup
@@ -33,6 +34,11 @@ Devices = Annotated[
 ]
 Operators = Annotated[list[str] | None, typer.Option("--op", help="Only this operator. May be repeated.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def main() -> None:
+    end_at_once()
+    app(prog_name="samebits")
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from samebits.cli.interrupts import cleaning_up
+
 
 class FileError(Exception):
     """A file cannot be used. The message names the file and the cause."""
@@ -32,16 +34,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     try:
         if target.exists() and not target.is_file():
             raise FileError(f"cannot write {path}: it is not a regular file")
-        stream = partial.open("xb")
-        try:
-            with stream:
-                if target.exists():
-                    shutil.copymode(target, partial)
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with cleaning_up():
+            stream = partial.open("xb")
+            try:
+                with stream:
+                    if target.exists():
+                        shutil.copymode(target, partial)
+                    yield stream
+                    stream.flush()
+                    os.fsync(stream.fileno())
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from None

@@ -65,6 +65,7 @@ def with_progress(items: Sequence[T], stage: Callable[[T], str]) -> Iterator[T]:
         TimeElapsedColumn(),
     )
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        console.show_cursor()  # Ctrl-C would leave it hidden
         task = bar.add_task("", total=len(items))
         for number, item in enumerate(items):
             bar.update(task, description=stage(item), completed=number)
