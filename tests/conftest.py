@@ -10,7 +10,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # must be set before Triton is imported
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of a GPU's memory
 
-from tests.devices import CPU, GPU, needs_gpu
+from tests.devices import CPU, GPU, forget_plans, needs_gpu
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -44,12 +44,6 @@ def real_device(request):
 @pytest.fixture
 def tune(monkeypatch):
     """Sets tuning constants of one back-end module, such as `tune("cuda.share_plan", LONG_LIST=8)`."""
-
-    def forget_plans():
-        importlib.import_module("samebits.cuda.roi_align")._steps.cache_clear()
-        importlib.import_module("samebits.cpu.sweep_plan").route_for.cache_clear()
-        importlib.import_module("samebits.cuda.reduce")._steps.cache_clear()
-        importlib.import_module("samebits.cuda.share_plan").fixed_passes.cache_clear()
 
     def set_constants(module, **constants):
         for name, value in constants.items():

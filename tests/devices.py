@@ -1,6 +1,7 @@
 """Runs the public functions on either back end, with NumPy arrays in and out."""
 
 import contextlib
+import importlib
 import os
 import subprocess
 import sys
@@ -49,11 +50,12 @@ class Device:
             result = function(*map(self.move, arguments), **moved)
         return as_numpy(result)
 
-    def gradients(self, result, inputs, grad):
+    def in_autograd(self):
         """Autograd hands plain tensors to a backward pass, which must reach the interpreter too."""
-        with (
-            mock.patch.object(torch.Tensor, "is_cuda", True) if not self.is_real else contextlib.nullcontext()
-        ):
+        return contextlib.nullcontext() if self.is_real else mock.patch.object(torch.Tensor, "is_cuda", True)
+
+    def gradients(self, result, inputs, grad):
+        with self.in_autograd():
             return torch.autograd.grad(result, inputs, grad)
 
     def nms(self, *arguments, **options):
@@ -83,6 +85,14 @@ def as_numpy(value):
         return value
     value = value.detach().cpu()
     return (value.view(torch.int16) if value.dtype == torch.bfloat16 else value).numpy()
+
+
+def forget_plans():
+    """They were made with the tuning constants of their time."""
+    importlib.import_module("samebits.cuda.roi_align")._steps.cache_clear()
+    importlib.import_module("samebits.cpu.sweep_plan").route_for.cache_clear()
+    importlib.import_module("samebits.cuda.reduce")._steps.cache_clear()
+    importlib.import_module("samebits.cuda.share_plan").fixed_passes.cache_clear()
 
 
 def to_nhwc(array):

@@ -169,3 +169,12 @@ def test_neither_stage_waits_for_the_gpu_and_a_graph_replays_both(shape):
         src.copy_(torch.from_numpy(values))
         graph.replay()
         assert_same_bytes(as_numpy(out), samebits.reduce(values, 1))
+
+
+@needs_gpu
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_matrix_of_more_than_two_to_the_31_values(dim):
+    side = 46_400
+    matrix = torch.zeros(side, side, dtype=torch.uint8, device="cuda")
+    matrix[-1], matrix[:, -1] = 200, 200
+    assert samebits.reduce(matrix, dim).flatten().tolist() == [200] * (side - 1) + [200 * side]
