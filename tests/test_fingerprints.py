@@ -20,11 +20,11 @@ from numba.extending import intrinsic
 @intrinsic
 def fused(context, a, b, c):
     from samebits.cpu import simd
-    from samebits.cpu.float_mode import _call
+    from samebits.cpu.simd import call
 
     def emit(builder, a, b, c):
         lanes = f"v{a.type.count}" if hasattr(a.type, "count") else ""
-        return _call(builder, f"llvm.fma.{lanes}f{32 if 'float' in str(a.type) else 64}", a.type, a, b, c)
+        return call(builder, f"llvm.fma.{lanes}f{32 if 'float' in str(a.type) else 64}", a.type, a, b, c)
     return simd._common_type(a, b, c)(a, b, c), simd._lowering(emit)
 """
 FUSIONS = {

@@ -116,6 +116,13 @@ def _cut(value: tl.tensor, ruler: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def _sum(values: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """Each thread gets a copy, and all write it to one place. With one NaN, they write the same bits."""
+    total = tl.sum(values, AXIS)
+    return tl.where(total == total, total.to(tl.int64, bitcast=True), -1).to(tl.float64, bitcast=True)
+
+
+@triton.jit
 def _added_up(high: tl.tensor, low: tl.tensor, doubt: tl.tensor, AXIS: tl.constexpr) -> tl.tuple:
     """K totals as one, by plain sums that cannot round.
 
@@ -132,4 +139,4 @@ def _added_up(high: tl.tensor, low: tl.tensor, doubt: tl.tensor, AXIS: tl.conste
     rest, first_lost = _cut(rest, ruler * (4.0 * count / 2**53))
     low, second_lost = _cut(low, ruler * (4.0 * count / 2**53))
     doubt += tl.abs(first_lost) + tl.abs(second_lost)
-    return tl.sum(high, AXIS), tl.sum(rest + low, AXIS), tl.sum(doubt, AXIS)
+    return _sum(high, AXIS), _sum(rest + low, AXIS), _sum(doubt, AXIS)
