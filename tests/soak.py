@@ -35,7 +35,7 @@ SWITCHES = [
     {"cpu.box_iou": {"PAIRS_PER_THREAD": 500}},
     {"cuda.ranking": {"MOST_BOXES_COUNTED": 0}},
     {"cuda.nms": {"MOST_LABELLED_BOXES_IN_ONE_SEGMENT": 0}},
-    {"cuda.nms": {"MOST_BOXES_WITHOUT_TREE": 0, "MOST_OUTPUT_WITHOUT_TREE": 0}},
+    {"cuda.nms": {"MOST_BOXES_WITHOUT_TREE": 8, "MOST_OUTPUT_WITHOUT_TREE": 20}},
     {"cuda.thinning": {"MOST_BOXES_LEFT": 0}},
     {"cuda.suppression": {"WARPS": 2, "RIVALS_PER_THREAD": 2, "MOST_PROGRAMS": 40}},
     {"cuda.selection": {"FAN_IN": 8, "MOST_ENTRIES_AT_ONCE": 512}},

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,8 +10,8 @@ import torch
 
 import samebits
 from samebits.check.inputs import Generator
-from samebits.cuda import suppression
-from tests.devices import CPU, GPU, assert_same_bytes, needs_gpu
+from samebits.cuda import suppression, thinning
+from tests.devices import CPU, GPU, assert_same_bytes, needs_gpu, run_python
 
 
 def detections(size, seed=1, labels=3, score_type="f4"):
@@ -23,7 +24,7 @@ IN_SEGMENTS = {
     "cuda.label_segments": {"BLOCK": 128, "BUCKET_BITS": 1},
 }
 THROUGH_THE_TREE = {
-    "cuda.nms": {"MOST_BOXES_WITHOUT_TREE": 0, "MOST_OUTPUT_WITHOUT_TREE": 0},
+    "cuda.nms": {"MOST_BOXES_WITHOUT_TREE": 1, "MOST_OUTPUT_WITHOUT_TREE": 0},
     "cuda.thinning": {"SEARCHING_BLOCK": 32 if GPU.is_real else 512},
 }
 PATHS = {
@@ -85,6 +86,18 @@ def test_the_tree_tells_labels_apart_whose_hashes_collide():
     labels = ~np.array([pow(factor, -1, 2**64) * n % 2**64 for n in (1, 2, 1)], "u8").view("i8")
     boxes = np.tile(np.float32([0, 0, 5, 5]), (3, 1))
     assert GPU.batched_nms(boxes, np.float32([3, 2, 1]), labels, 0.5).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "needs_tree"),
+    [({"max_output": 5}, False), ({"score_threshold": 0.9}, False), ({"max_output": 45}, True)],
+)
+def test_the_best_boxes_are_tried_before_the_tree(tune, options, needs_tree):
+    tune("cuda.thinning", **THROUGH_THE_TREE["cuda.thinning"])
+    tune("cuda.nms", MOST_BOXES_WITHOUT_TREE=40, thin_out=(spy := mock.Mock(wraps=thinning.thin_out)))
+    arguments = *detections(100)[:2], 0.5
+    assert_same_bytes(GPU.nms(*arguments, **options), CPU.nms(*arguments, **options))
+    assert spy.called == needs_tree
 
 
 @pytest.mark.parametrize("size", [70, pytest.param(60_000, marks=needs_gpu)])
@@ -159,6 +172,12 @@ def test_a_result_with_more_than_two_to_the_31_values():
     boxes = Generator(1).detections(47_000)
     last_rows = samebits.box_iou(GPU.put(boxes), GPU.put(boxes))[-3:]
     assert_same_bytes(last_rows.cpu().numpy(), CPU.box_iou(boxes[-3:], boxes))
+
+
+@needs_gpu
+def test_kernels_need_no_c_compiler(tmp_path):
+    call = "import samebits, torch; x = torch.ones(2, 4).cuda(); print(samebits.nms(x, x[:, 0], 0).tolist())"
+    assert run_python("-c", call, CC="false", TRITON_CACHE_DIR=tmp_path) == "[0, 1]"
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

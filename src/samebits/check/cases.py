@@ -58,6 +58,16 @@ def _nms_cases(dtype: str, size: int) -> list[Case]:
     return [case._replace(large=size > 1000) for case in cases]
 
 
+def _crowd_case(operator: str) -> Case:
+    """Large enough for a GPU to search a tree."""
+
+    def arrays(draw: Generator) -> tuple[np.ndarray, ...]:
+        detections = draw.spoiled(draw.detections(60_000, per_object=30), 500), draw.scores(60_000)
+        return detections if operator == "nms" else (*detections, draw.integers(3, 60_000))
+
+    return Case(f"{operator}/crowd/float32/60000", operator, arrays, {"iou_threshold": 0.5}, large=True)
+
+
 def _box_iou_case(dtype: str, fmt: str) -> Case:
     def arrays(draw: Generator) -> tuple[np.ndarray, ...]:
         boxes = draw.spoiled(draw.detections(180, dtype), one_in=40)
@@ -240,4 +250,5 @@ CASES = [
         for case in _reduce_cases(dtype, 5)
     ),
     *(case for dtype in ("uint8", "float32") for case in _reduce_cases(dtype, 200)),
+    *map(_crowd_case, ("nms", "batched_nms")),
 ]

@@ -43,9 +43,8 @@ def _among(
     if labels is None:
         return words[: suppress(boxes, words, *test, limit, *suppression.BUDGET)].copy()
     grouped, bounds = _grouped(words, sortable(labels))
-    return _merged(
-        words, grouped, bounds, suppress_segments(boxes, grouped, bounds, test, limit), len(boxes), limit
-    )
+    counts = suppress_segments(boxes, grouped, bounds, test, limit)
+    return _merged(words, grouped, bounds, counts, len(boxes), limit)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Greedy NMS with no sort: one pass drops what the last kept box suppresses, and finds the best box left.
 
 A pass costs a fraction of a nanosecond for each box, and sorting and indexing cost hundreds of times that.
-So this goes on for as long as passes drop enough, which for most detectors' output is to the end.
+So this goes on for as long as passes drop enough: with a few thousand boxes, usually to the end.
 
 Beside the table of boxes lies one of int32 *tags*, with a row of keys and a row of the boxes' own rows.
 """

@@ -25,7 +25,7 @@ class BoxTable:
     words: torch.Tensor
     segments: int
     columns: int
-    longest: int  # no segment has more columns
+    longest: int  # the engine takes no more columns of a segment
     wide: bool
     labelled: bool
 

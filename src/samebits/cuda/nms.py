@@ -29,8 +29,15 @@ def nms(
     if limit == 0:
         return boxes.new_empty(0, dtype=torch.int64)
     size = scores.shape[0]
-    if size > MOST_BOXES_WITHOUT_TREE and limit > MOST_OUTPUT_WITHOUT_TREE:
-        return _through_tree(rank_all(boxes, scores, labels, wide, passing), test)[:limit]
+    if size > MOST_BOXES_WITHOUT_TREE:
+        table = rank_all(boxes, scores, labels, wide, passing)
+        table.longest = MOST_BOXES_WITHOUT_TREE  # the best of them often settle the matter
+        few_pass = passing != EVERY_KEY and rows_of(table)[0][table.longest].item() < 0
+        if few_pass or limit <= MOST_OUTPUT_WITHOUT_TREE:
+            kept = _kept(table, test, limit)
+            if few_pass or len(kept) == limit:
+                return kept
+        return _through_tree(table, test)[:limit]
     if labels is None or size <= MOST_LABELLED_BOXES_IN_ONE_SEGMENT:
         return _kept(rank_all(boxes, scores, labels, wide, passing), test, limit)
     table, seats = rank_labels(boxes, scores, labels, wide, passing)

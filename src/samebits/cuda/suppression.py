@@ -46,7 +46,7 @@ def suppress(table: BoxTable, test: KillTest, limit: int, kept: torch.Tensor, re
         (min(blocks(table.longest, TILE), MOST_PROGRAMS // table.segments + 1), table.segments),
         WARPS,
         (table.words, kept),
-        (table.columns, limit, report, to_bits(test.threshold)[0]),
+        (table.columns, table.longest, limit, report, to_bits(test.threshold)[0]),
         (table.wide, table.labelled, test.metric, 32 * WARPS, RIVALS_PER_THREAD),
     )
 
@@ -160,6 +160,7 @@ def _suppress_tiles(
     words: tl.tensor,
     kept_sources: tl.tensor,
     columns: tl.tensor,
+    longest: tl.tensor,
     limit: tl.tensor,
     report: tl.tensor,
     threshold_bits: tl.tensor,
@@ -173,6 +174,7 @@ def _suppress_tiles(
     program = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
     header = header_of(words, program % tl.num_programs(1))
     offset, size = read_header(header)
+    size = tl.minimum(size, longest.to(tl.int32))
     segment, threshold = locate(words, columns, offset, size, WIDE, LABELLED), from_bits(threshold_bits, WIDE)
     lanes, limit = tl.arange(0, _TILE), limit.to(tl.int32)
     share = program // tl.num_programs(1) * _TILE
