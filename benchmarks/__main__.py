@@ -10,6 +10,7 @@ import typer
 
 from benchmarks import report
 from benchmarks.box_cases import box_cases
+from benchmarks.growth import growth_cases, measure_growth
 from benchmarks.head_cases import head_cases
 from benchmarks.measure import first_call_seconds, measure
 from benchmarks.peers import absent_peers
@@ -46,23 +47,29 @@ def main(
         for case in (*box_cases(workloads), *roi_cases(), *head_cases(), *reduce_cases())
         if only in f"{case.operator} {case.name}"
     ]
-    if not chosen:
+    growing = [case for case in growth_cases() if only in f"growth {case.operator} {case.name}"]
+    if not chosen and not growing:
         raise typer.BadParameter(f"no row matches {only!r}", param_hint="--only")
 
     runs = []
     for name in [device.value] if device else present:
         if name == "cpu" and absent_peers():
             print(f"Not installed, so not timed: {', '.join(absent_peers())}.\n")
-        run = {**report.describe(name), "first_call_seconds": first_call_seconds(name), "rows": []}
+        run = {
+            **report.describe(name),
+            "first_call_seconds": first_call_seconds(name),
+            "rows": [],
+            "growth": [],
+        }
         runs.append(run)
         print(shown := report.table(run), end="", flush=True)
-        for case in chosen:
-            if name in case.devices:
-                run["rows"].append(measure(case, name))
-                print(report.table(run).removeprefix(shown), end="", flush=True)
-                shown = report.table(run)
-                saved = {"format_version": report.FORMAT_VERSION, "runs": runs}
-                output.write_text(json.dumps(saved, indent=1) + "\n")  # a run cut short keeps its rows
+        jobs = [("rows", measure, case) for case in chosen if name in case.devices]
+        for part, take, case in jobs + [("growth", measure_growth, case) for case in growing]:
+            run[part].append(take(case, name))
+            print(report.table(run).removeprefix(shown), end="", flush=True)
+            shown = report.table(run)
+            saved = {"format_version": report.FORMAT_VERSION, "runs": runs}
+            output.write_text(json.dumps(saved, indent=1) + "\n")  # a run cut short keeps its rows
         print("\n")
     print(f"Saved {output}")
 

@@ -42,7 +42,7 @@ def measure(case: Case, device: str) -> dict[str, Any]:
         calls |= {"samebits": call_on_arrays, "samebits on tensors": on_tensors, **case.other_cpu_peers()}
     if case.beside_a_copy:
         calls["copy"] = case.prepare("copy", device)
-    timings = _time_in_turns(calls, device, lambda result: case.differences(_as_numpy(result), expected))
+    timings = time_in_turns(calls, device, lambda result: case.differences(_as_numpy(result), expected))
     if device == "cpu" and case.equals_torchvision and timings["torchvision"]["differences"]:
         raise SystemExit(f"{case.operator} on {case.name}: samebits and torchvision disagree on the CPU")
     return {
@@ -62,7 +62,7 @@ def first_call_seconds(device: str) -> dict[str, float]:
         return {state: float(subprocess.check_output(command, env=environment)) for state in ("cold", "warm")}
 
 
-def _time_in_turns(
+def time_in_turns(
     calls: dict[str, Call], device: str, differences: Callable[[Any], int]
 ) -> dict[str, dict[str, Any]]:
     """Taking turns shares out the moments when the machine is slow."""

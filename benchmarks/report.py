@@ -41,7 +41,8 @@ def table(run: dict[str, Any]) -> str:
         f"First `nms` in a new process: {first_call['cold']:.1f} s with an empty compile cache, "
         f"{first_call['warm']:.2f} s with a warm one.",
     ]
-    for columns, rows in itertools.groupby(map(_cells, run["rows"]), list):
+    every_row = *map(_cells, run["rows"]), *map(_growth_cells, run.get("growth", ()))
+    for columns, rows in itertools.groupby(every_row, list):
         lines += ["", f"| {' | '.join(columns)} |", f"|---|---|{'--:|' * (len(columns) - 2)}"]
         lines += [f"| {' | '.join(cells.values())} |" for cells in rows]
     return "\n".join(lines)
@@ -61,6 +62,21 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
         "Speed-up": f"**{speed_up:,.{1 + is_reduction}f}x**",
         "Required": goals[0],
         "Aim": goals[1],
+    }
+
+
+def _growth_cells(row: dict[str, Any]) -> dict[str, str]:
+    (small, large), timings = row["sizes"], row["timings"]
+    times, peaks = ([timing[name] for timing in timings] for name in ("median_us", "peak_bytes"))
+    return {
+        "Operator": f"`{row['operator']}`",
+        "Growing": row["input"],
+        "From, to": f"{small:,}; {large:,}",
+        "Time": "; ".join(map(duration, times)),
+        "Peak MB": "; ".join(f"{peak / 1e6:,.2f}" for peak in peaks),
+        "Size grows": f"{large / small:.0f}x",
+        "Time grows": f"**{times[1] / times[0]:.1f}x**",
+        "Memory grows": f"{peaks[1] / peaks[0]:.1f}x",
     }
 
 
@@ -84,7 +100,10 @@ def _beside_a_copy(timings: dict[str, Any]) -> tuple[dict[str, str], dict[str, A
     return {**cells, "Of a copy's bandwidth": f"{share:.0%}"}, next(iter(peers.values()))
 
 
+def duration(micros: float) -> str:
+    return f"{micros:.0f} µs" if micros < 1000 else f"{micros / 1000:,.{2 if micros < 100_000 else 0}f} ms"
+
+
 def _time(timing: dict[str, Any]) -> str:
-    micros = timing["median_us"]
-    text = f"{micros:.0f} µs" if micros < 1000 else f"{micros / 1000:,.{2 if micros < 100_000 else 0}f} ms"
+    text = duration(timing["median_us"])
     return f"{text} ({timing['differences']:,} differ)" if timing["differences"] else text

@@ -43,17 +43,17 @@ def roi_cases() -> Iterator[Case]:
 
 
 @functools.cache
-def _values(*shape: int) -> np.ndarray:
+def values(*shape: int) -> np.ndarray:
     return Generator(3).uniform(-1, 1, *shape).astype("f4")
 
 
 @functools.cache
-def _regions(kind: str) -> np.ndarray:
+def regions(kind: str, count: int = 1024) -> np.ndarray:
     draw = Generator(4)
     if kind == "padded":
-        return np.zeros((1024, 5), "f4")
+        return np.zeros((count, 5), "f4")
     if kind == "one":
-        return _regions("scattered")[:1]
+        return regions("scattered")[:1]
     if kind == "whole":
         return np.float32([[row // 32, 0, 0, *IMAGE] for row in range(64)])
     if kind == "clustered":
@@ -61,11 +61,11 @@ def _regions(kind: str) -> np.ndarray:
         jitter = draw.uniform(-8, 8, 512, 5) * [0, 1, 1, 1, 1]
         return (objects[np.arange(512) * 3 // 512] + jitter).astype("f4")
     if kind == "all sizes":
-        sides = draw.uniform(22, 44, 1024, 2) * (1 << draw.integers(5, 1024, 1))
+        sides = draw.uniform(22, 44, count, 2) * (1 << draw.integers(5, count, 1))
     else:
-        sides = draw.uniform(16, 165, 1024, 2)
-    corners = draw.uniform(0, 1, 1024, 2) * (IMAGE - sides)
-    return np.column_stack([np.arange(1024) // 512, corners, corners + sides]).astype("f4")
+        sides = draw.uniform(16, 165, count, 2)
+    corners = draw.uniform(0, 1, count, 2) * (IMAGE - sides)
+    return np.column_stack([np.arange(count) * 2 // count, corners, corners + sides]).astype("f4")
 
 
 def _case(
@@ -79,18 +79,18 @@ def _case(
     dtype: str = "f4",
     goals: Goals | None = None,
 ) -> Case:
-    boxes, forward = _regions(kind).astype(dtype), operator == "roi_align"
+    boxes, forward = regions(kind).astype(dtype), operator == "roi_align"
     order = (0, 2, 3, 1) if layout == "NHWC" else (0, 1, 2, 3)
 
     def prepare(library: str, device: str | None) -> Call:
-        values = _values(*SHAPE) if forward else _values(len(boxes), SHAPE[1], bins, bins)
+        data = values(*SHAPE) if forward else values(len(boxes), SHAPE[1], bins, bins)
         if library == "torchvision":  # NCHW is its faster layout
-            arrays = placed(device, values.astype(dtype), boxes)
+            arrays = placed(device, data.astype(dtype), boxes)
             if forward:
                 return functools.partial(torchvision.ops.roi_align, *arrays, bins, SCALE, ratio, True)
             backward = torch.ops.torchvision._roi_align_backward
             return functools.partial(backward, *arrays, SCALE, bins, bins, *SHAPE, ratio, True)
-        arrays = placed(device, values.transpose(order).astype(dtype, order="C"), boxes)
+        arrays = placed(device, data.transpose(order).astype(dtype, order="C"), boxes)
         size = bins if forward else tuple(SHAPE[axis] for axis in order)
         return functools.partial(
             getattr(samebits, operator), *arrays, size, SCALE, ratio, True, layout=layout
@@ -101,7 +101,7 @@ def _case(
 
 def _repeatable_step(library: str, device: str | None) -> Call:
     maps, boxes, grad = placed(
-        device or "cpu", _values(*SHAPE), _regions("scattered"), _values(1024, SHAPE[1], 7, 7)
+        device or "cpu", values(*SHAPE), regions("scattered"), values(1024, SHAPE[1], 7, 7)
     )
     pool = samebits.roi_align if library == "samebits" else torchvision.ops.roi_align
     maps.requires_grad_()
@@ -117,9 +117,9 @@ def _repeatable_step(library: str, device: str | None) -> Call:
 
 
 def _pyramid_step(library: str, device: str | None) -> Call:
-    levels = [_values(*SHAPE[:2], SHAPE[2] >> level, SHAPE[3] >> level) for level in range(4)]
-    corners = np.split(_regions("all sizes")[:, 1:].copy(), 2)
-    grad, *arrays = placed(device or "cpu", _values(1024, SHAPE[1], 7, 7), *levels, *corners)
+    levels = [values(*SHAPE[:2], SHAPE[2] >> level, SHAPE[3] >> level) for level in range(4)]
+    corners = np.split(regions("all sizes")[:, 1:].copy(), 2)
+    grad, *arrays = placed(device or "cpu", values(1024, SHAPE[1], 7, 7), *levels, *corners)
     maps = {name: level.requires_grad_() for name, level in zip("0123", arrays, strict=False)}
     module = (samebits.torch if library == "samebits" else torchvision.ops).MultiScaleRoIAlign(
         list(maps), 7, 2
