@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import samebits
-from benchmarks import report
+from benchmarks import chart, report
 from tests.devices import run_python
 
 ROOT = Path(__file__).parents[1]
@@ -52,6 +52,12 @@ def test_every_example_runs_and_every_link_leads_somewhere(page):
 def test_the_benchmark_page_shows_the_saved_results(device):
     (run,) = json.loads((ROOT / "benchmarks" / "results" / f"{device}.json").read_bytes())["runs"]
     assert report.table(run) in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+
+
+def test_the_chart_shows_the_saved_results():
+    drawn = (ROOT / "docs" / "speed.svg").read_text("utf-8")
+    assert drawn == chart.chart()
+    assert len(re.findall('class="(?:faster|slower)"', drawn)) == 2 * len(chart.HEADLINES) - 1
 
 
 def test_the_benchmark_command_prints_what_it_saves(tmp_path):
