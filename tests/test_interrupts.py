@@ -14,7 +14,8 @@ from tests.calls import CALLS, converted
 from tests.devices import CPU, GPU, as_numpy, assert_same_bytes, needs_gpu
 
 COMMAND = """
-import sys, time, samebits.cli
+import signal, sys, time, samebits.cli
+signal.signal(signal.SIGINT, signal.default_int_handler)  # the test runner may ignore it
 def stall(*_, **__):
     print("stalled", flush=True)
     {stall}
@@ -36,12 +37,7 @@ def test_ctrl_c_ends_a_command_and_loses_nothing(tmp_path, function, stall):
     (tmp_path / "out.npz").write_text("earlier")
     command = sys.executable, "-c", COMMAND.format(function=function, stall=stall)
     with subprocess.Popen(
-        command,
-        cwd=tmp_path,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # the test runner may ignore it
+        command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as process:
         try:
             assert process.stdout.readline() == "stalled\n"

@@ -9,9 +9,8 @@ _ends_at_once = False
 
 def end_at_once() -> None:
     global _ends_at_once
-    _ends_at_once = (
-        signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    )  # a background job ignores it
+    # A background job ignores the signal, and must go on ignoring it.
+    _ends_at_once = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if _ends_at_once:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
