@@ -1,5 +1,6 @@
 """The benchmark command."""
 
+import importlib
 import json
 from enum import StrEnum
 from pathlib import Path
@@ -9,13 +10,10 @@ import torch
 import typer
 
 from benchmarks import report
-from benchmarks.box_cases import box_cases
-from benchmarks.growth import growth_cases, measure_growth
-from benchmarks.head_cases import head_cases
-from benchmarks.measure import first_call_seconds, measure
-from benchmarks.peers import absent_peers
-from benchmarks.reduce_cases import reduce_cases
-from benchmarks.roi_cases import roi_cases
+from benchmarks.case import Case, Growth
+from benchmarks.measure import first_call_seconds, measure, measure_growth
+from benchmarks.nms_peers import absent_peers
+from samebits.ops.registry import FAMILIES
 
 
 class Device(StrEnum):
@@ -42,12 +40,12 @@ def main(
         raise typer.BadParameter("PyTorch finds no GPU here", param_hint="--device")
     if not output.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
-    chosen = [
-        case
-        for case in (*box_cases(workloads), *roi_cases(), *head_cases(), *reduce_cases())
-        if only in f"{case.operator} {case.name}"
+    modules = [importlib.import_module(family.replace("samebits.ops", "benchmarks")) for family in FAMILIES]
+    cases = [case for module in modules for case in module.cases(workloads)]
+    chosen = [case for case in cases if isinstance(case, Case) and only in f"{case.operator} {case.name}"]
+    growing = [
+        case for case in cases if isinstance(case, Growth) and only in f"growth {case.operator} {case.name}"
     ]
-    growing = [case for case in growth_cases() if only in f"growth {case.operator} {case.name}"]
     if not chosen and not growing:
         raise typer.BadParameter(f"no row matches {only!r}", param_hint="--only")
 
@@ -70,7 +68,7 @@ def main(
             shown = report.table(run)
             saved = {"format_version": report.FORMAT_VERSION, "runs": runs}
             output.write_text(json.dumps(saved, indent=1) + "\n")  # a run cut short keeps its rows
-        print("\n")
+        print("\n", *report.under_target(run), "", sep="\n")
     print(f"Saved {output}")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 Call = Callable[[], Any]
-Goals = dict[str, tuple[float, float]]  # by device: the speed-up required, and the one aimed for
+Goals = dict[str, tuple[float, float]]  # by device: the first target for the speed-up, and the final one
 
 
 def count_differences(result: np.ndarray, expected: np.ndarray) -> int:
@@ -30,6 +30,13 @@ class Case(NamedTuple):
     differences: Callable[[Any, Any], int] = count_differences  # between a result and ours
     peers: Mapping[str, str] = {"cpu": "torchvision", "cuda": "torchvision"}
     beside_a_copy: bool = False  # then `prepare` takes "copy" too
+
+
+class Growth(NamedTuple):
+    operator: str
+    name: str
+    sizes: tuple[int, int]
+    prepare: Callable[[int, str | None], Call]  # takes a size, and a device or None for NumPy
 
 
 def placed(device: str | None, *arrays: np.ndarray) -> list[Any]:

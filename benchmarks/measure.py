@@ -5,13 +5,14 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from benchmarks.case import Call, Case
+from benchmarks.case import Call, Case, Growth
 from samebits.check.fingerprints import digest
 
 _TURNS = 10
@@ -65,7 +66,7 @@ def first_call_seconds(device: str) -> dict[str, float]:
 def time_in_turns(
     calls: dict[str, Call], device: str, differences: Callable[[Any], int]
 ) -> dict[str, dict[str, Any]]:
-    """Taking turns shares out the moments when the machine is slow."""
+    """Taking turns evens out the moments when the machine is slow."""
     on_gpu = device == "cuda"
     timings, first_seconds = {}, {}
     for name, call in calls.items():
@@ -110,3 +111,18 @@ def _as_numpy(result: Any) -> Any:
     if isinstance(result, list) and result and isinstance(result[0], tuple):  # one for each image
         return list(map(_as_numpy, result))
     return result.cpu().numpy() if isinstance(result, torch.Tensor) else np.asarray(result)
+
+
+def measure_growth(case: Growth, device: str) -> dict[str, Any]:
+    timings = []
+    for size in case.sizes:
+        call = case.prepare(size, None if device == "cpu" else device)
+        call()
+        timing = time_in_turns({"samebits": call}, device, lambda _: 0)["samebits"]
+        if device == "cpu":  # NumPy and Numba both report to it
+            tracemalloc.start()
+            call()
+            timing["peak_bytes"] = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+        timings.append({name: timing[name] for name in ("median_us", "quartiles_us", "peak_bytes")})
+    return {"operator": case.operator, "input": case.name, "sizes": case.sizes, "timings": timings}

@@ -48,11 +48,24 @@ def table(run: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def under_target(run: dict[str, Any]) -> list[str]:
+    """A line on each row that is slower than its final target."""
+    return [
+        f"Under its target of {row['goals'][1]:g}x: {row['operator']}, {row['input']}, at {speed_up:.2f}x."
+        for row in run["rows"]
+        if row["goals"] and (speed_up := _beside_the_peers(row["timings"])[1]) < row["goals"][1]
+    ]
+
+
+def _beside_the_peers(timings: dict[str, Any]) -> tuple[dict[str, str], float]:
+    """The middle cells, and the speed-up."""
+    cells, peer = _beside_a_copy(timings) if "copy" in timings else _beside_torchvision(timings)
+    return cells, peer["median_us"] / timings["samebits"]["median_us"]
+
+
 def _cells(row: dict[str, Any]) -> dict[str, str]:
     timings, is_reduction = row["timings"], "copy" in row["timings"]
-    middle, peer = _beside_a_copy(timings) if is_reduction else _beside_torchvision(timings)
-    speed_up = peer["median_us"] / timings["samebits"]["median_us"]
-    goals = [f"{goal:g}x{'' if speed_up >= goal else ' missed'}" for goal in row["goals"] or ()] or ["", ""]
+    middle, speed_up = _beside_the_peers(timings)
     return {
         "Operator": f"`{row['operator']}`",
         "Input": row["input"],
@@ -60,8 +73,6 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
         "samebits": _time(timings["samebits"]),
         **middle,
         "Speed-up": f"**{speed_up:,.{1 + is_reduction}f}x**",
-        "Required": goals[0],
-        "Aim": goals[1],
     }
 
 
@@ -95,9 +106,9 @@ def _beside_torchvision(timings: dict[str, Any]) -> tuple[dict[str, str], dict[s
 def _beside_a_copy(timings: dict[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:
     """A copy moves each byte twice, and a reduction once."""
     peers = {name: timings[name] for name in ("OpenCV", "torch.sum") if name in timings}
-    share = timings["copy"]["median_us"] / (2 * timings["samebits"]["median_us"])
+    fraction = timings["copy"]["median_us"] / (2 * timings["samebits"]["median_us"])
     cells = {name: _time(timing) for name, timing in peers.items()}
-    return {**cells, "Of a copy's bandwidth": f"{share:.0%}"}, next(iter(peers.values()))
+    return {**cells, "Of a copy's bandwidth": f"{fraction:.0%}"}, next(iter(peers.values()))
 
 
 def duration(micros: float) -> str:

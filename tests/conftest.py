@@ -1,6 +1,6 @@
 import gc
-import importlib
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -10,14 +10,36 @@ from hypothesis import HealthCheck, settings
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # must be set before Triton is imported
     gc.set_threshold(100_000)  # Numba's compiler otherwise spends a tenth of its time collecting
+    if find_spec("triton"):
+        from tests import interpreter
+
+        interpreter.speed_up()
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of a GPU's memory
 
-from tests.devices import CPU, GPU, forget_plans, needs_gpu
+from tests.devices import CPU, GPU, family_module, forget_plans, needs_gpu
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="Also run the slow tests, which are marked `full`.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if _is_slow(item)])
+        items[:] = [item for item in items if not _is_slow(item)]
+
+
+def _is_slow(item):
+    """A test that is slow only in the interpreter stays in the quick tier on every real device."""
+    device = item.callspec.params.get("device", GPU) if hasattr(item, "callspec") else GPU
+    return item.get_closest_marker("full") or (
+        item.get_closest_marker("full_if_interpreted") and not device.is_real
+    )
 
 
 def pytest_report_header():
@@ -45,11 +67,11 @@ def real_device(request):
 
 @pytest.fixture
 def tune(monkeypatch):
-    """Sets tuning constants of one back-end module, such as `tune("cuda.share_plan", LONG_LIST=8)`."""
+    """Sets constants of one back-end module, as in `tune("nms.cuda.ranking", MAX_BOXES_COUNTED=0)`."""
 
     def set_constants(module, **constants):
         for name, value in constants.items():
-            monkeypatch.setattr(importlib.import_module(f"samebits.{module}"), name, value)
+            monkeypatch.setattr(family_module(module), name, value)
         forget_plans()
 
     yield set_constants
@@ -59,11 +81,11 @@ def tune(monkeypatch):
 @pytest.fixture
 def few_programs(tune):
     """The interpreter's time goes by programs and steps, whatever their size."""
-    if not GPU.is_real:
-        tune("cuda.roi_align", PACKED_TILE=(2048, 32, 128, 4), SPACED_TILE=(2048, 1, 16, 4))
+    if not GPU.is_real and find_spec("triton"):
+        tune("roi_align.cuda.forward", PACKED_TILE=(2048, 32, 128, 4), SPACED_TILE=(2048, 1, 16, 4))
         tiles = [(4096, 16, 4, 4)]
-        tune("cuda.roi_gradient", PACKED_TILES=tiles, PLANAR_TILES=tiles, LONG_PROGRAMS=1)
-        tune("cuda.share_lists", TILE_HEIGHT=64, TILE_WIDTH=64)
+        tune("roi_align.cuda.backward", PACKED_TILES=tiles, PLANAR_TILES=tiles, LONG_PROGRAMS=1)
+        tune("roi_align.cuda.contribution_lists", TILE_HEIGHT=64, TILE_WIDTH=64)
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,10 @@
 """Runs the public functions on either back end, with NumPy arrays in and out."""
 
 import contextlib
+import functools
 import importlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +32,7 @@ class Device:
     def put(self, value):
         if self.kind == "cpu":
             return value
+        pytest.importorskip("triton")
         tensor = value if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
         return tensor.cuda() if self.is_real else tensor.as_subclass(InterpretedTensor)
 
@@ -87,12 +90,20 @@ def as_numpy(value):
     return (value.view(torch.int16) if value.dtype == torch.bfloat16 else value).numpy()
 
 
+def family_module(name):
+    """Such as "nms.cuda.ranking". Without Triton, one for a GPU skips the test."""
+    if ".cuda." in name:
+        pytest.importorskip("triton")
+    return importlib.import_module(f"samebits.ops.{name}")
+
+
 def forget_plans():
-    """They were made with the tuning constants of their time."""
-    importlib.import_module("samebits.cuda.roi_align")._steps.cache_clear()
-    importlib.import_module("samebits.cpu.sweep_plan").route_for.cache_clear()
-    importlib.import_module("samebits.cuda.reduce")._steps.cache_clear()
-    importlib.import_module("samebits.cuda.share_plan").fixed_passes.cache_clear()
+    """The back ends' bounded caches hold plans, which were made with the tuning constants of their time."""
+    for name, module in list(sys.modules.items()):
+        if re.fullmatch(r"samebits\.ops\.\w+\.(cpu|cuda)\.\w+", name):
+            for member in vars(module).values():
+                if isinstance(member, functools._lru_cache_wrapper) and member.cache_info().maxsize:
+                    member.cache_clear()
 
 
 def to_nhwc(array):
@@ -128,3 +139,7 @@ def run_python(*arguments, **variables):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def leaf(device, values, dtype=None):
+    return device.put(torch.tensor(values, dtype=dtype)).requires_grad_()

@@ -5,42 +5,43 @@ All else is internal.
 """
 
 import importlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from samebits.ops.box_iou import box_iou
-from samebits.ops.decode_boxes import decode_boxes
-from samebits.ops.detect import detect
-from samebits.ops.multibox import multibox_detection, multibox_prior
-from samebits.ops.nms import batched_nms, nms
-from samebits.ops.proposal import proposal
-from samebits.ops.reduce import reduce
-from samebits.ops.roi_align import multiscale_roi_align, roi_align, roi_align_backward
-from samebits.thread_limit import get_num_threads, set_num_threads
+from samebits.runtime import entry as _entry
+from samebits.thread_limit import get_num_threads as get_num_threads, set_num_threads as set_num_threads
+
+# One line for each family. All else finds its records from here, in this order.
+# isort: off
+from samebits.ops.nms import nms as nms, batched_nms as batched_nms
+from samebits.ops.box_iou import box_iou as box_iou
+from samebits.ops.roi_align import (
+    roi_align as roi_align,
+    roi_align_backward as roi_align_backward,
+    multiscale_roi_align as multiscale_roi_align,
+)
+from samebits.ops.decode_boxes import decode_boxes as decode_boxes
+from samebits.ops.detect import detect as detect
+from samebits.ops.multibox import multibox_prior as multibox_prior, multibox_detection as multibox_detection
+from samebits.ops.proposal import proposal as proposal
+from samebits.ops.reduce import reduce as reduce
+# isort: on
 
 __version__ = "0.1.0"
-__all__ = [
-    "Report",
-    "batched_nms",
-    "box_iou",
-    "check_consistency",
-    "decode_boxes",
-    "detect",
-    "get_num_threads",
-    "multibox_detection",
-    "multibox_prior",
-    "multiscale_roi_align",
-    "nms",
-    "proposal",
-    "reduce",
-    "roi_align",
-    "roi_align_backward",
-    "set_num_threads",
-]
+
+
+def _call_traced(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from samebits.torch.tracing import call_traced
+
+    return call_traced(name, args, kwargs)
+
+
+_entry.call_traced = _call_traced
 
 if TYPE_CHECKING:  # which would take every misspelt name for one that loads late
-    from samebits.check.consistency import check_consistency
-    from samebits.check.report import Report
+    from samebits.check.consistency import check_consistency as check_consistency
+    from samebits.check.report import Report as Report
 else:
+    __all__ = sorted([*_entry.PUBLIC, "Report", "check_consistency", "get_num_threads", "set_num_threads"])
 
     def __getattr__(name: str) -> object:
         """PyTorch and the checker take time to load, so they wait until they are used."""

@@ -4,20 +4,21 @@ The generators return an operator's positional arguments, as NumPy arrays. A see
 every machine.
 """
 
-import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from samebits.check.arrays import hold
 from samebits.check.consistency import Implementation, check_consistency
-from samebits.check.inputs import Generator
 from samebits.check.report import Report
-from samebits.ops.operands import Array, is_tensor
-from samebits.ops.options import real_number, whole_number
+from samebits.core.arrays import ArrayT, Like, is_tensor
+from samebits.core.generator import Generator
+from samebits.core.options import real_number, whole_number
+from samebits.ops.nms import samples as nms_samples
+from samebits.ops.roi_align import samples as roi_samples
 
 __all__ = [
     "assert_consistent",
@@ -74,11 +75,7 @@ def threshold_pairs(
     draw = _generator(count, dtype, seed)
     if not 0 < real_number("iou_threshold", iou_threshold) < 1:
         raise ValueError(f"iou_threshold must be between 0 and 1, got {iou_threshold}")
-    return (
-        draw.threshold_pairs(count, iou_threshold, dtype),
-        draw.distinct_scores(2 * count, dtype),
-        iou_threshold,
-    )
+    return nms_samples.threshold_pairs(draw, count, iou_threshold, dtype)
 
 
 def tied_scores(
@@ -89,8 +86,7 @@ def tied_scores(
     >>> len(set(tied_scores()[1]))
     8
     """
-    draw = _generator(count, dtype, seed)
-    return draw.detections(count, dtype), ((draw.integers(8, count) + 1) / 8).astype(dtype), 0.5
+    return nms_samples.tied_scores(_generator(count, dtype, seed), count, dtype)
 
 
 def overflowing_boxes(count: int = 200, *, seed: int = 0) -> tuple[np.ndarray, np.ndarray, float]:
@@ -100,8 +96,8 @@ def overflowing_boxes(count: int = 200, *, seed: int = 0) -> tuple[np.ndarray, n
     >>> bool((boxes[:, 2:] - boxes[:, :2]).prod(1).max() > 65504)
     True
     """
-    draw = _generator(count, "float32", seed, most=2**11)  # float16 has no more scores of this kind
-    return (4 * draw.detections(count, "f8")).astype("f2"), draw.distinct_scores(count, "f2"), 0.5
+    draw = _generator(count, "float32", seed, max_count=2**11)  # float16 has no more scores of this kind
+    return nms_samples.overflowing_boxes(draw, count)
 
 
 def border_regions(
@@ -114,18 +110,10 @@ def border_regions(
     >>> roi_align(*border_regions()).shape
     (40, 4, 3, 5)
     """
-    draw, shape, bins, scale, ratio = _generator(count, dtype, seed), (2, 4, 19, 23), (3, 5), 0.3, 2
-    regions = draw.regions(count, shape[0], shape[2] / scale, shape[3] / scale, "f8")
-    near = regions[::2]
-    sizes, samples = np.array([shape[3], shape[2]]), ratio * np.array(bins[::-1])
-    lengths = sizes * draw.uniform(0.2, 0.8, len(near), 2)
-    edges = np.where(draw.integers(2, len(near), 2), sizes, -1)
-    starts = edges - lengths * (draw.integers(math.lcm(*samples), len(near), 2) % samples + 0.5) / samples
-    near[:, 1:] = (np.hstack([starts, starts + lengths]) + 0.5) / scale
-    return draw.uniform(-1, 1, *shape).astype(dtype), regions.astype(dtype), bins, scale, ratio, True
+    return roi_samples.border_regions(_generator(count, dtype, seed), count, dtype)
 
 
-def strided_view(array: Array) -> Array:
+def strided_view(array: Like[ArrayT]) -> ArrayT:
     """The same values, with gaps between them along every axis. A tensor stays one, on its device.
 
     >>> view = strided_view([[1.0, 2.0], [3.0, 4.0]])
@@ -133,12 +121,14 @@ def strided_view(array: Array) -> Array:
     ([[1.0, 2.0], [3.0, 4.0]], False)
     """
     held = hold("array", array).laid_out("strided")
-    return held.as_tensor(array.device).requires_grad_(held.tracked) if is_tensor(array) else held.as_array()
+    if is_tensor(array):
+        return held.as_tensor(cast("Any", array).device).requires_grad_(held.tracked)
+    return cast("ArrayT", held.as_array())
 
 
-def _generator(count: int, dtype: DTypeLike, seed: int, most: int = _MAX_COUNT) -> Generator:
-    if whole_number("count", count) > most:
-        raise ValueError(f"count must be at most {most:,}, got {count:,}")
+def _generator(count: int, dtype: DTypeLike, seed: int, max_count: int = _MAX_COUNT) -> Generator:
+    if whole_number("count", count) > max_count:
+        raise ValueError(f"count must be at most {max_count:,}, got {count:,}")
     if np.dtype(dtype).name not in ("float32", "float64"):
         raise ValueError(f"dtype must be float32 or float64, got {np.dtype(dtype).name}")
     return Generator(whole_number("seed", seed) % 2**64)

@@ -2,10 +2,10 @@
 
 import os
 
-from samebits.ops.options import whole_number
+from samebits.core.options import whole_number
 
-_MOST_BY_DEFAULT = 16
-_MOST = 1024
+_MAX_BY_DEFAULT = 16
+_MAX_THREADS = 1024
 _chosen: int | None = None
 
 
@@ -18,8 +18,8 @@ def set_num_threads(count: int | None) -> None:
     >>> set_num_threads(None)
     """
     global _chosen
-    if count is not None and not 1 <= (count := whole_number("count", count)) <= _MOST:
-        raise ValueError(f"count must be from 1 to {_MOST:,}, or None, got {count:,}")
+    if count is not None and not 1 <= (count := whole_number("count", count)) <= _MAX_THREADS:
+        raise ValueError(f"count must be from 1 to {_MAX_THREADS:,}, or None, got {count:,}")
     _chosen = count
 
 
@@ -33,4 +33,4 @@ def get_num_threads() -> int:
         return _chosen
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # a list is for nested levels
-    return min(cores, (int(asked) if asked.isdecimal() else 0) or _MOST_BY_DEFAULT)
+    return min(cores, (int(asked) if asked.isdecimal() else 0) or _MAX_BY_DEFAULT)

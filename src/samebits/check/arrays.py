@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from samebits.check import floats
-from samebits.ops.operands import FLOATS, is_tensor, type_name
+from samebits.core import floats
+from samebits.core.arrays import FLOATS, is_tensor, type_name
 
 LAYOUTS = "given", "contiguous", "strided", "transposed", "channels_last"
 
@@ -49,9 +49,9 @@ class Held:
         axes = range(len(shape))
         fastest_first = {"strided": axes[::-1], "transposed": axes, "channels_last": (1, 3, 2, 0)}[layout]
         gap = int(layout == "strided")
-        strides, step = [0] * len(shape), 1 + gap
+        strides, stride = [0] * len(shape), 1 + gap
         for axis in fastest_first:
-            strides[axis], step = step, step * shape[axis] + gap
+            strides[axis], stride = stride, stride * shape[axis] + gap
         return replace(self, strides=tuple(strides))
 
     def memory(self, tensor: bool) -> tuple[np.ndarray, tuple[int, ...] | None, int]:

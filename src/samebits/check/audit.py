@@ -5,14 +5,13 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from samebits import reference
 from samebits.check.calls import Call
 from samebits.check.comparison import Difference, Settings, compare
 from samebits.check.devices import gpu_names
-from samebits.check.exercises import Exercise
 from samebits.check.operators import OPERATORS
 from samebits.check.peers import Peer, backward_of
-from samebits.check.sides import Side
+from samebits.check.variants import Variant
+from samebits.core.samples import Sample
 
 SETTINGS = Settings(repeats=5, shrink_seconds=2.0)
 MAX_REFERENCE_BOXES = 10_000  # the reference takes minutes for ten times as many
@@ -23,7 +22,7 @@ _LAYOUTS = "given", "strided"
 class Row(NamedTuple):
     peer: str
     operator: str
-    exercise: str
+    sample: str
     causes: dict[str, list[str]]  # for each device on which it ran
     devices_agree: bool | None  # None if it ran on only one
     differences: list[Difference]
@@ -44,33 +43,36 @@ class Audit(NamedTuple):
         return lines + [f"Not checked: {line}." for line in self.not_checked]
 
 
-def audited(exercise: Exercise, peers: Sequence[Peer], devices: Sequence[str]) -> list[Row]:
-    call = _call(exercise)
-    baseline = Side("the reference", getattr(reference, exercise.operator), alone=True, steady=True)
-    if exercise.operator.endswith("nms") and len(exercise.inputs[0]) > MAX_REFERENCE_BOXES:
-        baseline = replace(
-            baseline, name="samebits' CPU code", function=OPERATORS[exercise.operator].function
-        )
-    sides = [
-        Side(peer.name, peer.functions[exercise.operator], peer.tensors, device, layout, len(devices) == 1)
+def audited(operator: str, sample: Sample, peers: Sequence[Peer], devices: Sequence[str]) -> list[Row]:
+    call, record = _call(operator, sample), OPERATORS[operator].record
+    assert record.reference is not None  # every public operator has one
+    baseline = Variant("the reference", record.reference, alone=True, steady=True)
+    if operator.endswith("nms") and len(sample.inputs[0]) > MAX_REFERENCE_BOXES:
+        baseline = replace(baseline, name="samebits' CPU code", function=record.function)
+    variants = [
+        Variant(peer.name, peer.functions[operator], peer.tensors, device, layout, len(devices) == 1)
         for peer in peers
         for device in devices
         for layout in _LAYOUTS
-        if exercise.operator in peer.functions and (device == "cpu" or not peer.no_gpu)
+        if operator in peer.functions and (device == "cpu" or not peer.no_gpu)
     ]
-    observations, differences = compare([baseline, *sides], call, SETTINGS)
+    observations, differences = compare([baseline, *variants], call, SETTINGS)
     rows = []
-    for name in dict.fromkeys(side.name for side in sides):
-        own = [each for each in differences if each.sides[0].name == name]
-        results = {each.side.device: each.key for each in observations if each.side.name == name}
+    for name in dict.fromkeys(variant.name for variant in variants):
+        own = [each for each in differences if each.variants[0].name == name]
+        results = {each.variant.device: each.key for each in observations if each.variant.name == name}
         causes = {
             device: sorted(
-                {each.finding.cause for each in own if any(side.device == device for side in each.sides)}
+                {
+                    each.finding.cause
+                    for each in own
+                    if any(variant.device == device for variant in each.variants)
+                }
             )
             for device in results
         }
         agree = len(set(results.values())) == 1 if len(results) > 1 else None
-        rows.append(Row(name, exercise.operator, exercise.name, causes, agree, own))
+        rows.append(Row(name, operator, sample.name, causes, agree, own))
     return rows
 
 
@@ -78,7 +80,6 @@ def own_peer(
     name: str,
     function: Callable[..., Any],
     operator: str,
-    exercises: Sequence[Exercise],
     devices: Sequence[str],
 ) -> Peer:
     """A user's function. Ordinary calls show which arrays it takes, and whether it has a gradient."""
@@ -87,8 +88,8 @@ def own_peer(
     )
 
     def refusal(operator: str, **way: Any) -> Exception | None:
-        ordinary = next(each for each in exercises if each.operator == operator)
-        outcome = Side(name, functions[operator], **way).run(_call(ordinary))
+        ordinary = next(iter(OPERATORS[operator].record.samples.audit()))
+        outcome = Variant(name, functions[operator], **way).run(_call(operator, ordinary))
         return outcome if isinstance(outcome, Exception) else None
 
     def takes_tensors(operator: str) -> bool:
@@ -102,5 +103,5 @@ def own_peer(
     return Peer(name, "", functions, tensors, no_gpu)
 
 
-def _call(exercise: Exercise) -> Call:
-    return Call.of(exercise.inputs, exercise.options or {}, OPERATORS[exercise.operator])
+def _call(operator: str, sample: Sample) -> Call:
+    return Call.of(sample.inputs, sample.options, OPERATORS[operator])

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from samebits.check import floats
 from samebits.check.arrays import Held, hold, leaves, mapped
-from samebits.check.inputs import Generator
 from samebits.check.operators import Operator
-from samebits.ops.operands import is_array, to_numpy
+from samebits.core import floats
+from samebits.core.arrays import is_array
+from samebits.core.generator import Generator
+from samebits.core.operands import to_numpy
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ class Call:
         return replace(self.changed(lambda name, held: _nudged(name, held, seed, dtype)), nudge=(seed, dtype))
 
     def upstream(self, name: str, shape: tuple[int, ...], dtype: str) -> Held:
-        """The gradient that flows into an output. Every side gets the same values, whatever its type."""
+        """The gradient that flows into an output. Every variant gets the same values, whatever its type."""
         narrowest = min(self.float_types | {dtype}, key=floats.precision)
         values = np.asarray(Generator(zlib.crc32(name.encode())).uniform(-1, 1, *shape))
         held = Held(floats.rounded(values, narrowest), narrowest)

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from samebits.check import floats
 from samebits.check.arrays import LAYOUTS, leaves
 from samebits.check.calls import Call
 from samebits.check.comparison import Comparison, Settings, compare
 from samebits.check.devices import gpus, sorted_out
 from samebits.check.operators import OPERATORS, Operator
 from samebits.check.report import Report
-from samebits.check.sides import Side
 from samebits.check.trial import Tolerance
-from samebits.ops.operands import FLOATS, is_array, is_tensor, type_name
-from samebits.ops.options import flag, real_number, whole_number
+from samebits.check.variants import Variant
+from samebits.core import floats
+from samebits.core.arrays import FLOATS, is_array, is_tensor, type_name
+from samebits.core.options import flag, real_number, whole_number
 
 Implementation = Callable[..., Any]
 
@@ -43,26 +43,30 @@ def check_consistency(
     """Run functions on the same input in every chosen way, and name the cause of each difference.
 
     Results are compared by bytes, unless `ulps`, `rtol` or `atol` is given. Every run gets its own copy of
-    the input. To test a cause, the functions are called again on changed and on smaller inputs.
+    the input, with the same strides. To test a cause, the functions are called again on changed and on
+    smaller inputs.
 
     Args:
-        implementations: one function, or a dict of named ones, of which the first is the baseline. They
-            return arrays or numbers, also in tuples, lists and dicts.
+        implementations: one function, or a dict of named ones, of which the first is the baseline, on the
+            first device and in the first layout. They return arrays or numbers, also in tuples, lists and
+            dicts.
         inputs: a tuple of their positional arguments. Arrays are NumPy's or PyTorch's, also in lists.
         op: the name of the samebits operator whose arguments they take and whose job they do. Without it,
             ties and thresholds cannot be told from wrong results.
         options: their keyword arguments.
         devices: such as ["cpu", "cuda"]. An absent one is reported as not checked. By default the CPU, and
-            for tensors also a GPU if there is one.
+            for tensors also a GPU if there is one. On a GPU, the functions get tensors.
         dtypes: float types to cast all float arrays to, one after another. The baseline is also held against
-            itself in the widest of them, where all but rounding counts.
-        layouts: of the arrays in memory: "given", "contiguous", "strided", "transposed", "channels_last".
-        repeats: how often each side runs.
-        gradients: whether to compare gradients by all float arrays. By default, by those that require one.
+            itself in the widest of them, where all but rounding and ties counts.
+        layouts: of the arrays in memory: "given", "contiguous", "strided" (gaps along every axis),
+            "transposed", "channels_last".
+        repeats: how often each variant runs.
+        gradients: whether to compare gradients by all float arrays, for a fixed upstream gradient. By
+            default, by those that require one.
         tensors: whether the functions get tensors on the CPU. By default, if any input is one.
         ulps: floats may be this many units in the last place apart.
-        rtol: floats may be `atol` + `rtol` x the baseline's magnitude apart. Integers must be equal.
-        shrink_seconds: the time for shrinking each failing input. 0 for none.
+        rtol, atol: floats may be `atol` + `rtol` x the baseline's magnitude apart. Integers must be equal.
+        shrink_seconds: the time for shrinking each failing input, by cutting out rows. 0 for none.
 
     >>> import samebits
     >>> def last_wins(boxes, scores, threshold):
@@ -104,22 +108,22 @@ def check_consistency(
     present, not_checked = sorted_out(_listed("devices", devices))
 
     ways = itertools.product(functions, present, layouts)
-    sides = [
-        Side(name, functions[name], tensors, device, layout, len(present) == 1)
+    variants = [
+        Variant(name, functions[name], tensors, device, layout, len(present) == 1)
         for name, device, layout in ways
     ]
     widest = max(types, key=floats.precision, default=None)
     calls = {dtype: call.cast(dtype) for dtype in types} or {None: call}  # type: ignore[dict-item]
     comparisons = [
-        compare(sides, each, settings, None if dtype == widest else widest)
+        compare(variants, each, settings, None if dtype == widest else widest)
         for dtype, each in calls.items()
-        if sides
+        if variants
     ]
     if types and not call.float_types:
         not_checked.append("dtypes: no input is an array of floats")
     if gradients and comparisons and not any(map(_has_gradient, comparisons)):
         not_checked.append("gradients: none reached any input")
-    return Report(op, sides, list(dict.fromkeys(types)), settings, comparisons, not_checked, notes)
+    return Report(op, variants, list(dict.fromkeys(types)), settings, comparisons, not_checked, notes)
 
 
 def _named(implementations: Any) -> dict[str, Implementation]:

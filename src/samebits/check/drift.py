@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import samebits
-from samebits.check.overlaps import pair_iou, touching_pairs
-from samebits.reference.box_iou import computing_type
-from samebits.reference.nms import ranked_rows
+from samebits.ops.box_iou.reference import computing_type
+from samebits.ops.nms import batched_nms
+from samebits.ops.nms.overlaps import pair_iou, touching_pairs
+from samebits.ops.nms.reference import ranked_rows
 
 
 class Output:
-    """One side's detections before NMS, and what NMS makes of them."""
+    """One file's detections before NMS, and what NMS makes of them."""
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class Output:
     ) -> None:
         self.boxes, self.scores, self.groups = boxes, scores, groups
         self.iou, self.score_threshold = iou, score_threshold
-        self.kept = samebits.batched_nms(boxes, scores, groups, iou, score_threshold=score_threshold)
+        self.kept = batched_nms(boxes, scores, groups, iou, score_threshold=score_threshold)
 
     @cached_property
     def ranks(self) -> np.ndarray:
@@ -54,7 +54,7 @@ class Change(NamedTuple):
 
 @np.errstate(all="ignore")
 def changes(a: Output, b: Output) -> list[Change]:
-    """One for each row that only one side keeps: a change that follows from another comes after that one."""
+    """One for each row that only one file keeps: a change that follows from another comes after that one."""
     found = [*_kept_only_in("A", a, "B", b), *_kept_only_in("B", b, "A", a)]
     ranks = np.where(a.ranks < 0, b.ranks, a.ranks)
     found.sort(key=lambda change: (change.cause == "follows", ranks[change.row]))
@@ -65,10 +65,10 @@ def _kept_only_in(name: str, keeper: Output, other_name: str, dropper: Output) -
     outputs = dict(sorted({name: keeper, other_name: dropper}.items()))
 
     def both(values: Any) -> dict[str, Any]:
-        return {side: values(output) for side, output in outputs.items()}
+        return {file: values(output) for file, output in outputs.items()}
 
     def spelt(values: dict[str, Any]) -> str:
-        return " and ".join(f"{value!s} in {side}" for side, value in values.items())
+        return " and ".join(f"{value!s} in {file}" for file, value in values.items())
 
     rows = np.setdiff1d(keeper.kept, dropper.kept)
     found = []
@@ -78,35 +78,35 @@ def _kept_only_in(name: str, keeper: Output, other_name: str, dropper: Output) -
         found.append(Change(row, name, "score-crossed", message, {"scores": scores}))
 
     rows = rows[dropper.ranks[rows] >= 0]
-    rivals = dropper.suppressors(rows)
-    overlaps = both(lambda output: pair_iou(output.boxes, rivals, rows))
-    for place, (row, rival) in enumerate(zip(rows.tolist(), rivals.tolist(), strict=True)):
-        ious = {side: values[place].item() for side, values in overlaps.items()}
-        evidence: dict[str, Any] = {"other_row": rival, "ious": ious}
-        if keeper.ranks[rival] < 0:
+    suppressors = dropper.suppressors(rows)
+    overlaps = both(lambda output: pair_iou(output.boxes, suppressors, rows))
+    for place, (row, other) in enumerate(zip(rows.tolist(), suppressors.tolist(), strict=True)):
+        ious = {file: values[place].item() for file, values in overlaps.items()}
+        evidence: dict[str, Any] = {"other_row": other, "ious": ious}
+        if keeper.ranks[other] < 0:
             cause = "follows"
-        elif keeper.groups[rival] != keeper.groups[row]:
+        elif keeper.groups[other] != keeper.groups[row]:
             cause, message = (
                 "label-changed",
-                f"it has the label of row {rival}, which suppresses it, only in {other_name}",
+                f"it has the label of row {other}, which suppresses it, only in {other_name}",
             )
         elif not ious[name] > keeper.iou:
-            shown = {side: computing_type(outputs[side].boxes)(value) for side, value in ious.items()}
+            shown = {file: computing_type(outputs[file].boxes)(value) for file, value in ious.items()}
             cause, message = (
                 "iou-crossed",
-                f"its IoU with row {rival} crossed {keeper.iou}: it is {spelt(shown)}",
+                f"its IoU with row {other} crossed {keeper.iou}: it is {spelt(shown)}",
             )
-        elif keeper.ranks[row] < keeper.ranks[rival]:
-            own, its = (both(lambda output, each=each: output.scores[each]) for each in (row, rival))
+        elif keeper.ranks[row] < keeper.ranks[other]:
+            own, its = (both(lambda output, each=each: output.scores[each]) for each in (row, other))
             cause, evidence = "rank-swapped", evidence | {"scores": own, "other_scores": its}
             message = (
-                f"it swapped rank with row {rival}: its score is {spelt(own)}, and that row's is {spelt(its)}"
+                f"it swapped rank with row {other}: its score is {spelt(own)}, and that row's is {spelt(its)}"
             )
-        else:  # the rival ranks first on both sides, so this cannot go in a circle
+        else:  # the other ranks first in both files, so this cannot go in a circle
             cause = "follows"
         if cause == "follows":
             message = (
-                f"it follows from row {rival}, which only {other_name} keeps, and which suppresses it there"
+                f"it follows from row {other}, which only {other_name} keeps, and which suppresses it there"
             )
         found.append(Change(row, name, cause, message, evidence))
     return found

@@ -43,11 +43,14 @@ def page(audit: Audit) -> str:
     for row in rows:
         first = len(cards)
         cards += [_card(row, each, first + place) for place, each in enumerate(row.differences)]
-        cells = [escape(text) for text in (row.peer, row.operator, row.exercise)]
+        cells = [escape(text) for text in (row.peer, row.operator, row.sample)]
         cells += [_cell(row, device, first) for device in devices]
-        cells += [AGREEMENT[row.devices_agree]] * (len(devices) > 1)
+        if len(devices) > 1:
+            cells.append(AGREEMENT[row.devices_agree])
         lines.append("<tr>" + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>")
-    titles = ["Peer", "Operator", "Input", *devices] + ["Devices agree"] * (len(devices) > 1)
+    titles = ["Peer", "Operator", "Input", *devices]
+    if len(devices) > 1:
+        titles.append("Devices agree")
     head = "<tr>" + "".join(f"<th>{escape(title)}</th>" for title in titles) + "</tr>"
 
     def table(differing: bool) -> str:
@@ -85,7 +88,7 @@ def _cell(row: Row, device: str, first_card: int) -> str:
     links = {
         each.finding.cause: first_card + place
         for place, each in reversed(list(enumerate(row.differences)))
-        if any(side.device == device for side in each.sides)
+        if any(variant.device == device for variant in each.variants)
     }
     causes = (
         f'<a class="{_tone(cause)}" href="#finding-{links[cause]}">{cause}</a>' for cause in sorted(links)
@@ -97,7 +100,7 @@ def _card(row: Row, difference: Difference, number: int) -> str:
     finding, shrunk = difference.finding, difference.shrunk
     title = f'<span class="{_tone(finding.cause)}">{finding.cause}</span>'
     text = [
-        f"<h3>{title} in {escape(row.operator)}, {escape(row.exercise)}</h3>",
+        f"<h3>{title} in {escape(row.operator)}, {escape(row.sample)}</h3>",
         f'<p class="soft">{escape(heading(difference))}</p><p>{escape(finding.message)}</p>',
     ]
     if shrunk is not None:

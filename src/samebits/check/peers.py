@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import samebits
 from samebits.check.operators import OPERATORS
 
 Functions = dict[str, Callable[..., Any]]
@@ -62,8 +61,8 @@ def _opencv() -> Functions:
 
 
 def corner_and_size(boxes: np.ndarray) -> np.ndarray:
-    wide = boxes.astype(np.float64)
-    return np.hstack([wide[:, :2], wide[:, 2:] - wide[:, :2]])
+    float64 = boxes.astype(np.float64)
+    return np.hstack([float64[:, :2], float64[:, 2:] - float64[:, :2]])
 
 
 def _positive(scores: np.ndarray) -> np.ndarray:
@@ -115,7 +114,7 @@ def _session(graph: str) -> Any:
 
 
 def _ours() -> Functions:
-    return {name: getattr(samebits, name) for name in OPERATORS}
+    return {name: operator.function for name, operator in OPERATORS.items()}
 
 
 # The modules that each needs, the first of which has its version.

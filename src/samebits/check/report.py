@@ -14,11 +14,11 @@ from samebits.check.arrays import Held, mapped
 from samebits.check.calls import Call
 from samebits.check.comparison import Comparison, Difference, Settings
 from samebits.check.shrink import Shrunk
-from samebits.check.sides import Side
 from samebits.check.trial import counted
+from samebits.check.variants import Variant
 
 FORMAT_VERSION = 1  # of every JSON that the checker and its commands write
-_MOST_VALUES_SHOWN = 48
+_MAX_VALUES_SHOWN = 48
 
 
 class Report:
@@ -32,14 +32,14 @@ class Report:
     def __init__(
         self,
         op: str | None,
-        sides: list[Side],
+        variants: list[Variant],
         dtypes: list[str],
         settings: Settings,
         comparisons: list[Comparison],
         not_checked: list[str],
         notes: list[str],
     ) -> None:
-        self._op, self._sides, self._dtypes, self._settings = op, sides, dtypes, settings
+        self._op, self._variants, self._dtypes, self._settings = op, variants, dtypes, settings
         self._differences = [each for comparison in comparisons for each in comparison.differences]
         self._not_checked, self._notes = not_checked, notes
 
@@ -50,6 +50,7 @@ class Report:
 
     @property
     def causes(self) -> set[str]:
+        """The names of the causes found."""
         return {each.finding.cause for each in self._differences}
 
     @property
@@ -58,12 +59,13 @@ class Report:
         return list(self._not_checked)
 
     def to_json(self) -> str:
+        """Each finding's evidence and smallest input (`format_version` 1). NaN and infinity are text."""
         return as_json(
             {
                 "ok": self.ok,
                 "op": self._op,
                 "causes": sorted(self.causes),
-                "checked": list(map(str, self._sides)),
+                "checked": list(map(str, self._variants)),
                 "not_checked": self._not_checked,
                 "notes": self._notes,
                 "findings": list(map(as_data, self._differences)),
@@ -71,10 +73,17 @@ class Report:
         )
 
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write each finding's smallest input, and a script that reproduces it. Returns the scripts."""
+        """Write each finding's smallest input as .npz (`format_version` 1), and a script that reproduces it.
+
+        Returns the scripts' paths.
+        """
         from samebits.check.script import save
 
         return [save(each, self._settings, Path(folder)) for each in self._differences]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """0.1.0 pickled `_variants` as `_sides`."""
+        vars(self).update({"_variants" if name == "_sides" else name: value for name, value in state.items()})
 
     def __bool__(self) -> bool:
         return self.ok
@@ -95,16 +104,18 @@ class Report:
         return "Incomplete: something was not checked" if self._not_checked else "Consistent"
 
     def _scope(self) -> str:
-        if not self._sides:
+        if not self._variants:
             return "Nothing ran."
         names, devices, layouts = (
-            ", ".join(dict.fromkeys(getattr(side, part) for side in self._sides))
+            ", ".join(dict.fromkeys(getattr(variant, part) for variant in self._variants))
             for part in ("name", "device", "layout")
         )
-        parts = [f"Ran {names} on {devices}"] + [f"in {', '.join(self._dtypes)}"] * bool(self._dtypes)
-        parts += [f"laid out as {layouts}"] * (layouts != "given") + [
-            f"{counted(self._settings.repeats, 'time')} each"
-        ]
+        parts = [f"Ran {names} on {devices}"]
+        if self._dtypes:
+            parts.append(f"in {', '.join(self._dtypes)}")
+        if layouts != "given":
+            parts.append(f"laid out as {layouts}")
+        parts.append(f"{counted(self._settings.repeats, 'time')} each")
         tolerance = self._settings.tolerance
         within = "by bytes" if tolerance is None else "within ulps={}, rtol={}, atol={}".format(*tolerance)
         return f"{'; '.join(parts)}; compared {within}."
@@ -112,12 +123,14 @@ class Report:
 
 def heading(difference: Difference) -> str:
     """A layout is named only where it matters."""
-    plain = {side.device for side in difference.sides if side.layout == "given"}
-    sides = " and ".join(
-        str(side) for side in difference.sides if side.layout == "given" or side.device not in plain
+    plain = {variant.device for variant in difference.variants if variant.layout == "given"}
+    variants = " and ".join(
+        str(variant)
+        for variant in difference.variants
+        if variant.layout == "given" or variant.device not in plain
     )
     alone = difference.finding.cause in ("error", "nondeterministic")
-    return sides if alone else f"{sides} against {difference.baseline}"
+    return variants if alone else f"{variants} against {difference.baseline}"
 
 
 def as_lines(difference: Difference, show_types: bool = False) -> list[str]:
@@ -145,7 +158,7 @@ def argument_lines(call: Call) -> list[str]:
     def shown(_: str, value: Any) -> Any:
         if not isinstance(value, Held):
             return value
-        if value.values.size > _MOST_VALUES_SHOWN:
+        if value.values.size > _MAX_VALUES_SHOWN:
             return _Text(f"<{value.dtype} of shape {value.values.shape}>")
         rows = np.array2string(value.values, 10**6, separator=", ", formatter={"all": str})
         return _Text(f"{' '.join(rows.split())} ({value.dtype})")
@@ -157,13 +170,13 @@ def as_data(difference: Difference) -> dict[str, Any]:
     def described(_: str, value: Any) -> Any:
         if not isinstance(value, Held):
             return value
-        values = value.values.tolist() if value.values.size <= _MOST_VALUES_SHOWN else None
+        values = value.values.tolist() if value.values.size <= _MAX_VALUES_SHOWN else None
         return {"dtype": value.dtype, "shape": value.values.shape, "values": values}
 
     data: dict[str, Any] = {
         "cause": difference.finding.cause,
         "baseline": str(difference.baseline),
-        "sides": list(map(str, difference.sides)),
+        "sides": list(map(str, difference.variants)),
         "dtypes": sorted(difference.call.float_types),
         "message": difference.finding.message,
         "evidence": difference.finding.evidence,

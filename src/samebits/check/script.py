@@ -47,19 +47,20 @@ class _Code(str):
 def save(difference: Difference, settings: Settings, folder: Path) -> Path:
     call = difference.shrunk.call if difference.shrunk else difference.call
     cause = difference.finding.cause
-    sides = [difference.baseline] * (cause != "nondeterministic") + difference.sides[:1]
-    parts = _Parts(tensors=sides[0].tensors)
+    other = difference.variants[0]
+    variants = [other] if cause == "nondeterministic" else [difference.baseline, other]
+    parts = _Parts(tensors=variants[0].tensors)
     inputs, options = (mapped(parts.code, "", each) for each in call.split())
     keywords = {
         "op": call.operator and call.operator.name,
         "options": options or None,
-        "devices": list(dict.fromkeys(side.device for side in sides)),
-        "dtypes": sides[0].widened_to and [*call.float_types, sides[0].widened_to],
-        "layouts": list(dict.fromkeys(side.layout for side in sides)),
+        "devices": list(dict.fromkeys(variant.device for variant in variants)),
+        "dtypes": variants[0].widened_to and [*call.float_types, variants[0].widened_to],
+        "layouts": list(dict.fromkeys(variant.layout for variant in variants)),
         "repeats": max(settings.repeats, _RACE_REPEATS) if cause == "nondeterministic" else None,
         **(mapped(parts.code, "", settings.tolerance._asdict()) if settings.tolerance else {}),
     }
-    implementations = {side.name: parts.function(side.function) for side in sides}
+    implementations = {variant.name: parts.function(variant.function) for variant in variants}
     files = parts.files()
     script = _SCRIPT.format(
         cause=cause,
@@ -120,19 +121,18 @@ class _Parts:
         )
 
     def imports(self) -> str:
-        lines = ["import pickle"] * bool(self._objects) + [
-            "import pkgutil",
-            "import sys",
-            "from pathlib import Path",
-        ]
-        return "\n".join([*lines, "", "import numpy as np"] + ["import torch"] * self._tensors)
+        lines = ["import pkgutil", "import sys", "from pathlib import Path", "", "import numpy as np"]
+        if self._objects:
+            lines.insert(0, "import pickle")
+        if self._tensors:
+            lines.append("import torch")
+        return "\n".join(lines)
 
     def setup(self) -> str:
-        lines = [f"sys.path += {list(self._roots)!r}"] * bool(self._roots)
-        lines += ["saved = np.load(Path(__file__).with_suffix('.npz'))"]
-        lines += ["objects = pickle.loads(Path(__file__).with_suffix('.pickle').read_bytes())"] * bool(
-            self._objects
-        )
+        lines = [f"sys.path += {list(self._roots)!r}"] if self._roots else []
+        lines.append("saved = np.load(Path(__file__).with_suffix('.npz'))")
+        if self._objects:
+            lines.append("objects = pickle.loads(Path(__file__).with_suffix('.pickle').read_bytes())")
         return "\n".join(lines + self._gaps)
 
     def _array(self, held: Held) -> _Code:
@@ -140,11 +140,16 @@ class _Parts:
         self._arrays[name], strides, offset = held.memory(self._tensors)
         code, shape = f"saved[{name!r}]", held.values.shape
         if self._tensors:
-            code = f"torch.from_numpy({code})" + ".bfloat16()" * (held.dtype == "bfloat16")
-            code += f".as_strided({shape}, {strides})" * bool(strides) + ".requires_grad_()" * held.tracked
+            code = f"torch.from_numpy({code})"
+            if held.dtype == "bfloat16":
+                code += ".bfloat16()"
+            if strides:
+                code += f".as_strided({shape}, {strides})"
+            if held.tracked:
+                code += ".requires_grad_()"
         elif strides:
-            steps = tuple(stride * held.values.itemsize for stride in strides)
-            code = f"np.lib.stride_tricks.as_strided({code}[{offset}:], {shape}, {steps})"
+            byte_strides = tuple(stride * held.values.itemsize for stride in strides)
+            code = f"np.lib.stride_tricks.as_strided({code}[{offset}:], {shape}, {byte_strides})"
         return _Code(code)
 
     def _pickled(self, value: Any) -> _Code:

@@ -1,14 +1,14 @@
-"""Two sides' results for one call, and what is found in them."""
+"""Two variants' results for one call, and what is found in them."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.check import floats
 from samebits.check.arrays import Held
 from samebits.check.calls import Call
-from samebits.check.sides import Outputs, Side
+from samebits.check.variants import Outputs, Variant
+from samebits.core import floats
 
 
 class Tolerance(NamedTuple):
@@ -27,22 +27,22 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    baseline: Side
-    other: Side
+    baseline: Variant
+    other: Variant
     call: Call
     tolerance: Tolerance | None  # None compares bytes
     expected: Outputs = field(default_factory=dict)
     found: Outputs = field(default_factory=dict)
 
     def rerun(self, call: Call) -> "Trial | None":
-        """The same sides on other arguments, unless their results can no longer be laid side by side."""
+        """The same variants on other arguments, unless their results can no longer be laid side by side."""
         expected, found = self.baseline.run(call), self.other.run(call)
         if isinstance(expected, Exception) or isinstance(found, Exception) or not alike(expected, found):
             return None
         return replace(self, call=call, expected=expected, found=found)
 
     def pair(self, name: str) -> tuple[Held, Held]:
-        """An output of both sides in one type: the narrower of two float types, else one that holds both."""
+        """An output of both in one type: the narrower of two float types, else one that holds both."""
         both = self.expected[name], self.found[name]
         if both[0].dtype == both[1].dtype:
             return both
@@ -81,8 +81,8 @@ def differing(expected: Held, found: Held, tolerance: Tolerance | None) -> np.nd
     differs = np.asarray(one.view(f"u{one.itemsize}") != other.view(f"u{one.itemsize}"))
     if tolerance is None or not expected.is_float:
         return differs
-    wide = one.astype(np.float64)
-    near = np.abs(other - wide) <= tolerance.atol + tolerance.rtol * np.abs(wide)
+    float64 = one.astype(np.float64)
+    near = np.abs(other - float64) <= tolerance.atol + tolerance.rtol * np.abs(float64)
     near |= floats.ulps_between(one, other, expected.dtype) <= tolerance.ulps
     near &= np.isfinite(one) & np.isfinite(other)
     return np.asarray(differs & ~near & ~(np.isnan(one) & np.isnan(other)))

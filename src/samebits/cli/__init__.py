@@ -16,7 +16,8 @@ from samebits.cli.interrupts import end_at_once
 from samebits.cli.nms import Settings, suppress_file
 from samebits.cli.verdicts import Status, chosen_operators
 from samebits.cli.warmup import run_warmup
-from samebits.ops.options import kill_test, real_number
+from samebits.core.options import real_number
+from samebits.ops.nms.params import overlap_threshold
 
 app = typer.Typer(
     help="Object-detection operators that return the same bits on CPU and GPU.",
@@ -52,7 +53,7 @@ def _reporting_errors(status: int = 1) -> Iterator[None]:
 
 def _settings(iou: float, score_threshold: float | None = None, class_agnostic: bool = False) -> Settings:
     try:
-        kill_test("--iou", iou, "iou", wide=True)
+        overlap_threshold("--iou", iou, "iou", float64=True)
         real_number("--score-threshold", score_threshold or 0.0)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None

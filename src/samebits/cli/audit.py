@@ -12,7 +12,6 @@ import typer
 import samebits
 from samebits.check import peers
 from samebits.check.audit import Audit, audited, own_peer
-from samebits.check.exercises import Exercise, built_in
 from samebits.check.operators import OPERATORS
 from samebits.check.page import page
 from samebits.cli.audit_text import audit_json, audit_text
@@ -20,6 +19,7 @@ from samebits.cli.files import FileError, reading, replacing
 from samebits.cli.nms import groups_of
 from samebits.cli.npz import NpzDetections
 from samebits.cli.verdicts import Status, chosen_devices, is_chosen, status_of, with_progress
+from samebits.core.samples import Sample
 
 
 class Request(NamedTuple):
@@ -36,16 +36,18 @@ def run_audit(request: Request, html: Path | None, in_json: bool, verbose: bool)
     if html is not None and not html.parent.is_dir():
         raise FileError(f"cannot write {html}: there is no folder {html.parent}")
     devices, absent = chosen_devices(request.devices)
-    exercises = built_in() + [
-        each for path in request.files for each in _from_file(path, request.iou_threshold)
-    ]
-    exercises.sort(key=lambda each: list(OPERATORS).index(each.operator))
+    samples = {name: list(operator.record.samples.audit()) for name, operator in OPERATORS.items()}
+    for path in request.files:
+        for name, sample in _from_file(path, request.iou_threshold).items():
+            samples[name].append(sample)
     with contextlib.redirect_stdout(sys.stderr):  # what a peer prints is no part of the report
-        chosen, gaps = _peers(request, exercises, devices)
+        chosen, gaps = _peers(request, devices)
         covered = {name for peer in chosen for name in peer.functions if is_chosen(name, request.operators)}
-        exercises = [each for each in exercises if each.operator in covered and devices]
-        work = with_progress(exercises, lambda each: f"{each.operator}, {each.name}")
-        rows = [row for exercise in work for row in audited(exercise, chosen, devices)]
+        calls = [
+            (name, sample) for name in samples if name in covered and devices for sample in samples[name]
+        ]
+        work = with_progress(calls, lambda each: f"{each[0]}, {each[1].name}")
+        rows = [row for name, sample in work for row in audited(name, sample, chosen, devices)]
     rows.sort(key=lambda row: [peer.name for peer in chosen].index(row.peer))
 
     versions = {peer.name: peer.version for peer in chosen if any(row.peer == peer.name for row in rows)}
@@ -59,7 +61,9 @@ def run_audit(request: Request, html: Path | None, in_json: bool, verbose: bool)
         gaps += [f"{peer.name} on a GPU: {peer.no_gpu}" for peer in chosen if peer.no_gpu]
     audit = Audit(rows, devices, versions, absent + gaps)
     # Only what was asked for by name has to run.
-    status = status_of(any(row.differences for row in rows), absent + gaps * bool(request.peers or not rows))
+    status = status_of(
+        any(row.differences for row in rows), audit.not_checked if request.peers or not rows else absent
+    )
     typer.echo(audit_json(audit, status == Status.SAME) if in_json else audit_text(audit, verbose))
     if html is not None:
         with replacing(html) as stream:
@@ -70,25 +74,23 @@ def run_audit(request: Request, html: Path | None, in_json: bool, verbose: bool)
     return status
 
 
-def _from_file(path: Path, iou_threshold: float) -> list[Exercise]:
+def _from_file(path: Path, iou_threshold: float) -> dict[str, Sample]:
     with reading(path):
         found = NpzDetections(path)
         samebits.nms(found.boxes, found.scores, iou_threshold, max_output=0)  # refuses what is no input
     groups = np.unique(groups_of(found, class_agnostic=False), return_inverse=True)[1]
-    return [
-        Exercise("nms", path.name, (found.boxes, found.scores, iou_threshold)),
-        Exercise("batched_nms", path.name, (found.boxes, found.scores, groups, iou_threshold)),
-    ]
+    return {
+        "nms": Sample((found.boxes, found.scores, iou_threshold), name=path.name),
+        "batched_nms": Sample((found.boxes, found.scores, groups, iou_threshold), name=path.name),
+    }
 
 
-def _peers(
-    request: Request, exercises: list[Exercise], devices: list[str]
-) -> tuple[list[peers.Peer], list[str]]:
+def _peers(request: Request, devices: list[str]) -> tuple[list[peers.Peer], list[str]]:
     """Also, a line on each that is not installed."""
     chosen, skipped = [], []
     for name in dict.fromkeys(request.peers or peers.KNOWN):
         if ":" in name:
-            chosen.append(_own(name, request.operators, exercises, devices))
+            chosen.append(_own(name, request.operators, devices))
         elif name.lower() not in peers.KNOWN:
             raise typer.BadParameter(
                 f"a peer must be {', '.join(peers.KNOWN)} or module:function, got {name!r}"
@@ -103,7 +105,7 @@ def _peers(
     return chosen, skipped
 
 
-def _own(name: str, operators: list[str], exercises: list[Exercise], devices: list[str]) -> peers.Peer:
+def _own(name: str, operators: list[str], devices: list[str]) -> peers.Peer:
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())  # as `python -m` does
     try:
@@ -116,4 +118,4 @@ def _own(name: str, operators: list[str], exercises: list[Exercise], devices: li
         each for each in sorted(OPERATORS, key=len, reverse=True) if each in name.partition(":")[2].lower()
     )
     operator = operators[0] if operators else next(by_name, "nms")
-    return own_peer(name, function, operator, exercises, devices)
+    return own_peer(name, function, operator, devices)

@@ -11,17 +11,16 @@ def audit_text(audit: Audit, verbose: bool) -> str:
     lines = []
     for row in audit.rows if verbose else ():
         for difference in row.differences:
-            lines += [f"{row.operator}, {row.exercise}", *as_lines(difference), ""]
-    several = len(audit.devices) > 1
-    cells = [["peer", "operator", "input", *audit.devices] + ["devices agree"] * several]
+            lines += [f"{row.operator}, {row.sample}", *as_lines(difference), ""]
+    cells = [["peer", "operator", "input", *audit.devices, "devices agree"]]
     for row in (
         each for peer in audit.versions for each in _folded([row for row in audit.rows if row.peer == peer])
     ):
         causes = [", ".join(row.causes.get(device, ["not checked"])) or "same" for device in audit.devices]
-        cells.append(
-            [row.peer, row.operator, row.exercise, *causes] + [AGREEMENT[row.devices_agree]] * several
-        )
-    return "\n".join(lines + [table(cells), ""] * bool(audit.rows) + audit.notes())
+        cells.append([row.peer, row.operator, row.sample, *causes, AGREEMENT[row.devices_agree]])
+    if audit.rows:
+        lines += [table(cells if len(audit.devices) > 1 else [each[:-1] for each in cells]), ""]
+    return "\n".join(lines + audit.notes())
 
 
 def _folded(rows: list[Row]) -> list[Row]:
@@ -31,8 +30,8 @@ def _folded(rows: list[Row]) -> list[Row]:
         return differing + same
     operators = {row.operator for row in same}
     operator = counted(len(operators), "operator") if len(operators) > 1 else same[0].operator
-    exercise = f"{len(same)} other inputs" if differing else f"all {len(same)} inputs"
-    return [*differing, same[0]._replace(operator=operator, exercise=exercise)]
+    sample = f"{len(same)} other inputs" if differing else f"all {len(same)} inputs"
+    return [*differing, same[0]._replace(operator=operator, sample=sample)]
 
 
 def audit_json(audit: Audit, ok: bool) -> str:
@@ -40,7 +39,7 @@ def audit_json(audit: Audit, ok: bool) -> str:
         {
             "peer": row.peer,
             "op": row.operator,
-            "input": row.exercise,
+            "input": row.sample,
             "causes": row.causes,
             "devices_agree": row.devices_agree,
             "findings": list(map(as_data, row.differences)),

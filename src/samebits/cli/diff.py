@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from samebits.check import floats
 from samebits.check.drift import Change, Output, changes
-from samebits.check.overlaps import pair_iou
 from samebits.check.report import as_json
 from samebits.check.trial import counted
 from samebits.cli.files import FileError, reading
 from samebits.cli.nms import Settings, groups_of
 from samebits.cli.npz import NpzDetections
 from samebits.cli.verdicts import Status, status_of
+from samebits.core import floats
+from samebits.ops.nms.overlaps import pair_iou
 
 
 def run_diff(paths: tuple[Path, Path], settings: Settings, in_json: bool) -> Status:
@@ -32,14 +32,20 @@ def run_diff(paths: tuple[Path, Path], settings: Settings, in_json: bool) -> Sta
     drift = _drift(a, b)
     status = status_of(bool(found_changes), [])
     if in_json:
-        sides = {
+        variants = {
             name: {"file": str(path), "kept": len(each.kept)}
             for name, path, each in zip("AB", paths, outputs, strict=True)
         }
         listed = [change._asdict() for change in found_changes]
         typer.echo(
             as_json(
-                {"ok": status == Status.SAME, "rows": len(a.scores), **sides, **drift, "differences": listed}
+                {
+                    "ok": status == Status.SAME,
+                    "rows": len(a.scores),
+                    **variants,
+                    **drift,
+                    "differences": listed,
+                }
             )
         )
         return status

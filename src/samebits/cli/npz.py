@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from samebits.ops.operands import receive_boxes
+from samebits.core.operands import receive_boxes
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 

@@ -57,21 +57,24 @@ def chosen_operators(wanted: list[str] | None) -> list[str]:
 
 def with_progress(items: Sequence[T], stage: Callable[[T], str]) -> Iterator[T]:
     """On standard error: a bar on a terminal, and a line for each stage in a log."""
-    console, last = Console(stderr=True), None
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        for number, item in enumerate(items):
+            if number == 0 or stage(item) != stage(items[number - 1]):
+                typer.echo(f"[{number + 1}/{len(items)}] {stage(item)}", err=True)
+            yield item
+        return
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
         TimeElapsedColumn(),
     )
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(*columns, console=console, transient=True) as bar:
         console.show_cursor()  # Ctrl-C would leave it hidden
         task = bar.add_task("", total=len(items))
         for number, item in enumerate(items):
             bar.update(task, description=stage(item), completed=number)
-            if stage(item) != last and not console.is_terminal:
-                typer.echo(f"[{number + 1}/{len(items)}] {stage(item)}", err=True)
-            last = stage(item)
             yield item
 
 

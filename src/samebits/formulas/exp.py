@@ -36,7 +36,7 @@ def exp_float64(x: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    """Correctly rounded for every float32, as `tests/every_float32.py` shows."""
+    """Correctly rounded for every float32, as `tests/formulas/every_float32.py` shows."""
     return convert(exp_float64(widen(x)), x)
 
 

@@ -1,1 +1,1 @@
-"""The public functions: docstring, validation and dispatch, with no arithmetic on arrays."""
+"""One folder for each family of operators. `registry` collects their records."""

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from samebits.ops.pooling import bin_counts
-from samebits.ops.roi_align import multiscale_roi_align, roi_align
+from samebits.ops.roi_align.api import multiscale_roi_align, roi_align
+from samebits.ops.roi_align.params import bin_counts
 
 
 class RoIAlign(torch.nn.Module):
-    """`samebits.roi_align` with its options fixed."""
+    """`samebits.roi_align` with its options fixed. It takes the arguments of torchvision's layer."""
 
     def __init__(
         self,
@@ -26,6 +26,7 @@ class RoIAlign(torch.nn.Module):
         self.aligned = aligned
 
     def forward(self, input: torch.Tensor, rois: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor:
+        """Pool the regions `rois` from the maps `input`."""
         return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)
 
     def extra_repr(self) -> str:
@@ -34,10 +35,18 @@ class RoIAlign(torch.nn.Module):
 
 
 class MultiScaleRoIAlign(torch.nn.Module):
-    """`samebits.multiscale_roi_align` on named maps.
+    """`samebits.multiscale_roi_align` on named maps. It takes the arguments of torchvision's layer.
 
     As in torchvision, the first call sets `scales` and later calls reuse them: each is the power of two
     nearest to the map's height over the tallest image's.
+
+    >>> import samebits, torch
+    >>> maps = {"p2": torch.ones(1, 8, 80, 80), "p3": torch.ones(1, 8, 40, 40)}
+    >>> pool = samebits.torch.MultiScaleRoIAlign(["p2", "p3"], output_size=7, sampling_ratio=2)
+    >>> pool(maps, [torch.tensor([[0.0, 0, 50, 50], [0, 0, 300, 300]])], [(320, 320)]).shape
+    torch.Size([2, 8, 7, 7])
+    >>> pool.scales
+    [0.25, 0.125]
     """
 
     def __init__(

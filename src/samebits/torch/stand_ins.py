@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-import samebits
-from samebits.ops.operands import unlisted
+from samebits.core.arrays import unlisted
+from samebits.ops.roi_align import multiscale_roi_align
+from samebits.runtime.entry import PUBLIC
 
 ORIGINALS: dict[str, Callable[..., Any]] = {}
 EXPORT_WARNING = (
@@ -60,7 +61,7 @@ def _multiscale_roi_align(
 
 def ours_or_theirs(name: str, arrays: list[Any], options: list[Any], covered: Any = True) -> Any:
     if _are_plain(arrays) and covered and not _is_leaving_pytorch():
-        ours = _pyramid if name == "_multiscale_roi_align" else getattr(samebits, name)
+        ours = _pyramid if name == "_multiscale_roi_align" else PUBLIC[name]
         try:
             return ours(*arrays, *options)
         except (TypeError, ValueError):
@@ -96,4 +97,4 @@ def _pyramid(
     features: Any, boxes: Any, output_size: Any, sampling_ratio: int, scales: Any, mapper: Any
 ) -> Any:
     levels = {"canonical_scale": mapper.s0, "canonical_level": mapper.lvl0}
-    return samebits.multiscale_roi_align(features, boxes, output_size, scales, sampling_ratio, **levels)
+    return multiscale_roi_align(features, boxes, output_size, scales, sampling_ratio, **levels)

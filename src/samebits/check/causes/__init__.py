@@ -1,4 +1,4 @@
-"""From two sides' outcomes to the causes of their difference."""
+"""From two variants' outcomes to the causes of their difference."""
 
 import traceback
 from dataclasses import replace
@@ -7,20 +7,20 @@ import numpy as np
 
 from samebits.check.arrays import Held
 from samebits.check.calls import Call
+from samebits.check.causes.adapters import images_of
 from samebits.check.causes.edges import explain_edges
 from samebits.check.causes.numbers import explain_numbers
-from samebits.check.causes.readings import images_of
 from samebits.check.causes.suppression import explain_suppression
-from samebits.check.sides import Outputs, Side
 from samebits.check.trial import Finding, Trial, agree, all_agree, counted
+from samebits.check.variants import Outputs, Variant
 
 # Differences between two results that are both right.
 EXCUSES = frozenset({"tie-order", "threshold-rounding", "threshold-inclusive", "rounding"})
 
 
-def raised(side: Side, error: Exception) -> Finding:
+def raised(variant: Variant, error: Exception) -> Finding:
     text = "".join(traceback.format_exception_only(error)).strip()
-    return Finding("error", f"{side} raised {text}", {"exception": type(error).__name__})
+    return Finding("error", f"{variant} raised {text}", {"exception": type(error).__name__})
 
 
 def contract_result(call: Call) -> Outputs | None:
@@ -28,8 +28,8 @@ def contract_result(call: Call) -> Outputs | None:
     if call.operator is None:
         return None
     untracked = call.changed(lambda _, held: replace(held, tracked=False))
-    side = Side("samebits", call.operator.function, tensors="bfloat16" in call.float_types)
-    outcome = side.run(untracked)
+    variant = Variant("samebits", call.operator.function, tensors="bfloat16" in call.float_types)
+    outcome = variant.run(untracked)
     return None if isinstance(outcome, Exception) else outcome
 
 
@@ -40,28 +40,26 @@ def explain(trial: Trial) -> list[Finding]:
     contract = contract_result(trial.call)
     if contract is None:  # the operator's rules do not reach this input
         return _findings(replace(trial, call=replace(trial.call, operator=None)))
-    return [_with_the_right_side(finding, trial, contract) for finding in _findings(trial)]
+    return [_with_the_right_variant(finding, trial, contract) for finding in _findings(trial)]
 
 
-def _with_the_right_side(finding: Finding, trial: Trial, contract: Outputs) -> Finding:
+def _with_the_right_variant(finding: Finding, trial: Trial, contract: Outputs) -> Finding:
     name = finding.evidence.get("output", "")
-    for side, outputs in (trial.baseline, trial.expected), (trial.other, trial.found):
+    for variant, outputs in (trial.baseline, trial.expected), (trial.other, trial.found):
         if name in contract and agree(contract[name], outputs[name], None):
-            obvious = str(getattr(side.function, "__module__", "")).startswith(
-                ("samebits.ops", "samebits.reference")
-            )
+            obvious = str(getattr(variant.function, "__module__", "")).startswith("samebits.ops")
             return (
                 finding
                 if obvious
-                else finding._replace(message=f"{finding.message} samebits agrees with {side}.")
+                else finding._replace(message=f"{finding.message} samebits agrees with {variant}.")
             )
     return finding
 
 
 def _findings(trial: Trial) -> list[Finding]:
     if list(trial.expected) != list(trial.found):
-        sides = f"{trial.other} returns {', '.join(trial.found)}, where {trial.baseline}"
-        return [Finding("shape", f"{sides} returns {', '.join(trial.expected)}.", {})]
+        variants = f"{trial.other} returns {', '.join(trial.found)}, where {trial.baseline}"
+        return [Finding("shape", f"{variants} returns {', '.join(trial.expected)}.", {})]
 
     shapes = [name for name in trial.expected if _shapes_clash(trial, name)]
     findings = [_shape(trial, name) for name in shapes] + _dtypes(trial)

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.check import floats
 from samebits.check.arrays import Held
 from samebits.check.calls import Call
 from samebits.check.causes.numbers import only_rounding
 from samebits.check.trial import Finding, Trial
-from samebits.ops.pooling import axes_of, bin_counts
+from samebits.core import floats
+from samebits.ops.roi_align.params import axes_of, bin_counts
 
 _ROUNDINGS = 16  # in a sample's position, with room to spare
 _STEP = 2.0**-6  # in pixels of the map: far more than rounding, and far less than a sample's spacing
@@ -28,7 +28,7 @@ class _Edge(NamedTuple):
 
 
 def explain_edges(trial: Trial) -> Finding | None:
-    """For results that differ by more than rounding: does that end once the regions in doubt move?"""
+    """For results that differ by more than rounding: does that end once the borderline regions move?"""
     call = trial.call
     if call.operator is None or "roi_align" not in call.operator.name:
         return None

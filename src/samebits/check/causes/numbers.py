@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from samebits.check import floats
 from samebits.check.arrays import Held
 from samebits.check.calls import Call, nudge_ulps
-from samebits.check.sides import Outputs
 from samebits.check.trial import Finding, Trial, alike
-from samebits.ops.reduce import operation_name
+from samebits.check.variants import Outputs
+from samebits.core import floats
+from samebits.ops.reduce.params import operation_name
 
 _SCALED_TO = 16, 1 / 8  # largest inputs at which a product, and then also a long sum, stays within 16 bits
 
@@ -43,7 +43,7 @@ def beyond_rounding(trial: Trial, masks: Masks, dtype: str | None = None) -> Mas
     gauges = {name: _Gauge(trial, name, mask, dtype) for name, mask in masks.items()}
     # A shift is random, and the more values there are, the longer one of them can be unlucky.
     for seed in range(8 + sum(mask.size for mask in masks.values()).bit_length() // 2):
-        if not any(gauge.in_doubt() for gauge in gauges.values()):
+        if not any(gauge.is_open() for gauge in gauges.values()):
             break
         moved = trial.baseline.run(trial.call.nudged(seed, dtype))
         if not isinstance(moved, Exception) and alike(trial.expected, moved):
@@ -78,11 +78,11 @@ class _Gauge:
         self._factor = nudge_ulps(dtype) + math.sqrt(data.size / max(mask.size, 1))  # errors of a long sum
         self.allow_for(self._values)
 
-    def in_doubt(self) -> bool:
+    def is_open(self) -> bool:
         return bool((self.left & (self._gap <= self._small)).any())
 
     def allow_for(self, moved: np.ndarray) -> None:
-        if self.in_doubt():
+        if self.is_open():
             shift = np.abs(moved - self._values)
             shift = np.where(shift <= self._small, shift, 0)  # more is a decision that flipped
             allowed = self._factor * (self._unit + shift)
@@ -114,7 +114,7 @@ def _halfway_means(call: Call, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _collapsed(trial: Trial, name: str) -> np.ndarray:
-    """Where just one side has what an overflow leaves: an infinity, a NaN, or the 0 of a division."""
+    """Where just one variant has what an overflow leaves: an infinity, a NaN, or the 0 of a division."""
     one, other = (held.values for held in trial.pair(name))
     return np.asarray((np.isfinite(one) != np.isfinite(other)) | ((one == 0) != (other == 0)))
 
@@ -131,7 +131,7 @@ def _overflowed(trial: Trial, left: Masks) -> Masks:
         return wrapped
 
     def cured(rerun: Trial | None) -> bool:
-        """A zero is not cured by the other side's giving one too."""
+        """A zero is not cured by the other variant's giving one too."""
         return rerun is not None and not any(
             (
                 mask & (_collapsed(rerun, name) | (_finite(trial, name) & (rerun.found[name].values == 0)))
@@ -168,7 +168,7 @@ def _fit_float16(outputs: Outputs) -> bool:
 
 
 def _wrapped(trial: Trial, name: str, mask: np.ndarray) -> bool:
-    """Whether one side has the other's whole numbers, modulo 2^16."""
+    """Whether one variant has the other's whole numbers, modulo 2^16."""
     one, other = (held.values[mask].astype(np.float64) for held in trial.pair(name))
     whole = (one % 1 == 0).all() and ((one - other) % 2**16 == 0).all()
     return bool(whole and any(((each >= -(2**15)) & (each < 2**16)).all() for each in (one, other)))
@@ -194,9 +194,11 @@ def _rounding(trial: Trial, name: str, mask: np.ndarray) -> Finding:
     evidence["ulps"] = histogram(*trial.pair(name), mask)
     if list(evidence["ulps"]) == ["0"]:
         return Finding(
-            "rounding", f"{_share(name, mask)}, only in a zero's sign or a NaN's bits. {worst}", evidence
+            "rounding", f"{_how_many(name, mask)}, only in a zero's sign or a NaN's bits. {worst}", evidence
         )
-    return Finding("rounding", f"{_share(name, mask)}, by no more than rounding explains. {worst}", evidence)
+    return Finding(
+        "rounding", f"{_how_many(name, mask)}, by no more than rounding explains. {worst}", evidence
+    )
 
 
 def _overflow(trial: Trial, name: str, mask: np.ndarray) -> Finding:
@@ -205,16 +207,18 @@ def _overflow(trial: Trial, name: str, mask: np.ndarray) -> Finding:
     if _wrapped(trial, name, mask):
         proof = "They are equal modulo 65,536"
     return Finding(
-        "overflow", f"{_share(name, mask)} because a 16-bit value overflowed. {worst} {proof}.", evidence
+        "overflow", f"{_how_many(name, mask)} because a 16-bit value overflowed. {worst} {proof}.", evidence
     )
 
 
 def _wrong(trial: Trial, name: str, mask: np.ndarray) -> Finding:
     worst, evidence = _worst(trial, name, mask)
-    return Finding("wrong-result", f"{_share(name, mask)} by more than rounding explains. {worst}", evidence)
+    return Finding(
+        "wrong-result", f"{_how_many(name, mask)} by more than rounding explains. {worst}", evidence
+    )
 
 
-def _share(name: str, mask: np.ndarray) -> str:
+def _how_many(name: str, mask: np.ndarray) -> str:
     if mask.size == 1:
         return f"{name} differs"
     count = int(mask.sum())

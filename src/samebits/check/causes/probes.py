@@ -1,22 +1,23 @@
-"""Experiments on a side that runs NMS. Each changes the input so that one excuse no longer applies."""
+"""Experiments on a variant that runs NMS. Each changes the input so that one excuse no longer applies."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from samebits.check import floats
 from samebits.check.arrays import Held
 from samebits.check.calls import Call
-from samebits.check.causes.readings import Answer, Image, UnreadableError, images_of
-from samebits.check.causes.selection import MAX_DRIFT, Fault, Leeway, Reach
-from samebits.check.sides import Outputs, Side
+from samebits.check.causes.adapters import answer_in, images_of
+from samebits.check.variants import Outputs, Variant
+from samebits.core import floats
+from samebits.ops.nms.adapter import Answer, Image, UnreadableError
+from samebits.ops.nms.validity import MAX_DRIFT, Fault, Leeway, Reach
 
 
 class Attempt(NamedTuple):
-    """One side's result for one call."""
+    """One variant's result for one call."""
 
-    side: Side
+    variant: Variant
     call: Call
     images: list[Image]
     outputs: Outputs
@@ -34,7 +35,7 @@ def judged(attempt: Attempt, reach: Reach = Reach.ROUNDING) -> Verdict:
     answers = []
     for number, image in enumerate(attempt.images):
         try:
-            answers.append(image.read(attempt.outputs))
+            answers.append(answer_in(attempt.outputs, image))
         except UnreadableError as error:
             return Verdict(attempt, [], Fault(str(error)), number)
         if fault := image.selection.fault(answers[-1].kept, attempt.leeway._replace(reach=reach)):
@@ -45,12 +46,12 @@ def judged(attempt: Attempt, reach: Reach = Reach.ROUNDING) -> Verdict:
 def retried(
     attempt: Attempt, call: Call, reach: Reach = Reach.ROUNDING, slack: float = 0.0
 ) -> Verdict | None:
-    """None if the side refuses the changed input."""
-    outputs = attempt.side.run(call)
+    """None if the variant refuses the changed input."""
+    outputs = attempt.variant.run(call)
     if isinstance(outputs, Exception):
         return None
     return judged(
-        Attempt(attempt.side, call, images_of(call), outputs, attempt.leeway._replace(slack=slack)), reach
+        Attempt(attempt.variant, call, images_of(call), outputs, attempt.leeway._replace(slack=slack)), reach
     )
 
 
@@ -64,9 +65,9 @@ def untied(call: Call) -> Call:
     # Ties go by anchor, and MXNet's heads have the anchors last.
     values = np.moveaxis(held.values, 1, -1) if name == "cls_prob" else held.values
     from_worst = values.ravel()[::-1].argsort(kind="stable").argsort()[::-1].reshape(values.shape)
-    spread = low + (high - low) * ((from_worst + 1) / max(values.size, 1))
-    spread = np.moveaxis(spread, -1, 1) if name == "cls_prob" else spread
-    return call.given({name: held.holding(spread if held.is_float else from_worst)})
+    spaced = low + (high - low) * ((from_worst + 1) / max(values.size, 1))
+    spaced = np.moveaxis(spaced, -1, 1) if name == "cls_prob" else spaced
+    return call.given({name: held.holding(spaced if held.is_float else from_worst)})
 
 
 def off_the_threshold(call: Call, threshold: float) -> list[Call]:
@@ -76,8 +77,8 @@ def off_the_threshold(call: Call, threshold: float) -> list[Call]:
     return [call.given({name: each}) for each in moved if 0 < each < 1]
 
 
-def is_inclusive(side: Side, call: Call) -> bool | None:
-    """Whether the side suppresses at an IoU of exactly 1/2, but not just below. None if unknown."""
+def is_inclusive(variant: Variant, call: Call) -> bool | None:
+    """Whether the variant suppresses at an IoU of exactly 1/2, but not just below. None if unknown."""
     arrays = call.arrays
     if call.operator is None or call.operator.name not in ("nms", "batched_nms"):
         return None
@@ -90,7 +91,7 @@ def is_inclusive(side: Side, call: Call) -> bool | None:
             name: Held(floats.rounded(np.array(values[name]), held.dtype), held.dtype)
             for name, held in arrays.items()
         }
-        outputs = side.run(call.given({**pair, **changes, "iou_threshold": 0.5}))
+        outputs = variant.run(call.given({**pair, **changes, "iou_threshold": 0.5}))
         if isinstance(outputs, Exception):
             return None
         counts.append(sum(held.values.size for held in outputs.values()))
@@ -98,7 +99,7 @@ def is_inclusive(side: Side, call: Call) -> bool | None:
 
 
 def cure_for_overflow(attempt: Attempt) -> str | None:
-    """A change that leaves every IoU as it is, after which the side's answer is valid."""
+    """A change that leaves every IoU as it is, after which the variant's answer is valid."""
     call, cures = attempt.call, {}
     if "float16" in call.float_types:
         cures["are widened to float32"] = call.cast("float32"), Reach.ROUNDING

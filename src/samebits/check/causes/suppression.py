@@ -1,7 +1,7 @@
-"""Why two sides keep different boxes.
+"""Why two variants keep different boxes.
 
 Ties and rounding are named only if both answers are valid as a whole, and stay so on inputs from which those
-excuses are removed. Each box kept on one side only is then traced to a tie, a pair, or an earlier difference.
+excuses are removed. Each box that only one keeps is then traced to a tie, a pair, or an earlier difference.
 """
 
 from collections import defaultdict
@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.check import floats
 from samebits.check.causes import probes
 from samebits.check.causes.probes import Attempt, Verdict
-from samebits.check.causes.readings import Answer, Image
-from samebits.check.causes.selection import MAX_DRIFT, Leeway, Reach, Selection
-from samebits.check.overlaps import exact_iou, pair_iou
-from samebits.check.sides import Side
 from samebits.check.trial import Finding, Trial, counted
+from samebits.check.variants import Variant
+from samebits.core import floats
+from samebits.ops.nms.adapter import Answer, Image
+from samebits.ops.nms.overlaps import exact_iou, pair_iou
+from samebits.ops.nms.validity import MAX_DRIFT, Leeway, Reach, Selection
 
 
 class _Root(NamedTuple):
@@ -27,7 +27,7 @@ class _Root(NamedTuple):
     cause: str
     image: int
     rows: tuple[int, int]
-    dropper: int  # the side that drops or delays the second row: 0 for the baseline
+    dropper: int  # the variant that drops or delays the second row: 0 for the baseline
     reordered: bool = False  # both keep both
 
 
@@ -40,12 +40,12 @@ class _Tracing:
 
 
 def explain_suppression(trial: Trial, images: list[Image]) -> list[Finding] | None:
-    """None if the sides choose the same boxes, so that any difference is in the numbers."""
-    sides = trial.baseline, trial.other
-    inclusive = [probes.is_inclusive(side, trial.call) for side in sides]
+    """None if the variants choose the same boxes, so that any difference is in the numbers."""
+    variants = trial.baseline, trial.other
+    inclusive = [probes.is_inclusive(variant, trial.call) for variant in variants]
     attempts = [
-        Attempt(side, trial.call, images, outputs, Leeway(inclusive=bool(includes)))
-        for side, outputs, includes in zip(sides, (trial.expected, trial.found), inclusive, strict=True)
+        Attempt(variant, trial.call, images, outputs, Leeway(inclusive=bool(includes)))
+        for variant, outputs, includes in zip(variants, (trial.expected, trial.found), inclusive, strict=True)
     ]
     first, second = map(probes.judged, attempts)
     if first.fault or second.fault:
@@ -78,7 +78,7 @@ def explain_suppression(trial: Trial, images: list[Image]) -> list[Finding] | No
     for change, verdict in retrials:
         if verdict is not None and verdict.fault is not None:
             return [_invalid(verdict, f"This looks like {' and '.join(causes)}, but is not. With {change}, ")]
-    return [_explained(cause, tracing, images, sides) for cause in causes] or None
+    return [_explained(cause, tracing, images, variants) for cause in causes] or None
 
 
 def _same(first: Verdict, second: Verdict) -> bool:
@@ -98,8 +98,12 @@ def _invalid(verdict: Verdict, preface: str = "") -> Finding:
     selection, rows = attempt.images[verdict.image].selection, verdict.fault.rows
     if cause == "overflow" and len(rows) == 2:
         proof = selection.too_large(*rows) + proof
-    message = f"{_where(attempt.images, verdict.image)}{preface}{attempt.side} {verdict.fault.text}.{proof}"
-    return Finding(cause, message, {"invalid": str(attempt.side), **_boxes(selection, verdict.image, rows)})
+    message = (
+        f"{_where(attempt.images, verdict.image)}{preface}{attempt.variant} {verdict.fault.text}.{proof}"
+    )
+    return Finding(
+        cause, message, {"invalid": str(attempt.variant), **_boxes(selection, verdict.image, rows)}
+    )
 
 
 def _trace(
@@ -112,40 +116,42 @@ def _trace(
 ) -> None:
     ranks = selection.ranks.tolist()
     kept = [set(answer.kept.tolist()) for answer in answers]
-    rivals: dict[int, list[tuple[int, bool, float]]] = {row: [] for row in kept[0] ^ kept[1]}
+    suppressors: dict[int, list[tuple[int, bool, float]]] = {row: [] for row in kept[0] ^ kept[1]}
     for dropper, answer in enumerate(answers):
         dropped = np.array(sorted(kept[1 - dropper] - kept[dropper]), np.int64)
         for batch in selection.suppressions(answer.kept, dropped, Leeway(inclusive=bool(inclusive[dropper]))):
             columns = *batch, pair_iou(selection.boxes, *batch[:2], selection.metric)
-            for rival, row, must, iou in zip(*(each.tolist() for each in columns), strict=True):
-                rivals[row].append((rival, must, iou))
+            for suppressor, row, must, iou in zip(*(each.tolist() for each in columns), strict=True):
+                suppressors[row].append((suppressor, must, iou))
 
-    def likelihood(row: int, rival: int, must: bool, iou: float) -> tuple[float, ...]:
-        """Least for the likeliest suppressor. One that both sides keep is a pair decided differently."""
-        shared = rival not in rivals
-        return ties_alone and shared, ranks[rival] > ranks[row], not must, -iou, shared
+    def likelihood(row: int, suppressor: int, must: bool, iou: float) -> tuple[float, ...]:
+        """Least for the likeliest suppressor. One that both variants keep is a pair decided differently."""
+        shared = suppressor not in suppressors
+        return ties_alone and shared, ranks[suppressor] > ranks[row], not must, -iou, shared
 
     cut = [selection.is_cut(answer.kept) | ~selection.required for answer in answers]
     causes: dict[int, str] = {}
-    for row in sorted(rivals, key=ranks.__getitem__):
+    for row in sorted(suppressors, key=ranks.__getitem__):
         dropper = int(row in kept[0])
-        rival = min(rivals[row], key=lambda each: likelihood(row, *each), default=(-1,))[0]
-        if rival < 0 or (ties_alone and rival not in rivals and cut[dropper][row]):
+        suppressor = min(suppressors[row], key=lambda each: likelihood(row, *each), default=(-1,))[0]
+        if suppressor < 0 or (ties_alone and suppressor not in suppressors and cut[dropper][row]):
             # What took its place at the cut is a box of its level, or an earlier difference.
             tied = [
                 each
                 for each in kept[dropper] - kept[1 - dropper]
                 if selection.levels[each] == selection.levels[row]
             ]
-            rival = max(tied or causes or [row], key=ranks.__getitem__)
-        if rival in causes:
-            causes[row] = causes[rival]
+            suppressor = max(tied or causes or [row], key=ranks.__getitem__)
+        if suppressor in causes:
+            causes[row] = causes[suppressor]
             tracing.followers[causes[row]] += 1
             continue
         causes[row] = "tie-order"
-        if rival not in rivals:
-            causes[row] = _threshold_cause(selection, rival, row, inclusive[dropper], inclusive[1 - dropper])
-        tracing.roots.append(_Root(causes[row], image, (rival, row), dropper))
+        if suppressor not in suppressors:
+            causes[row] = _threshold_cause(
+                selection, suppressor, row, inclusive[dropper], inclusive[1 - dropper]
+            )
+        tracing.roots.append(_Root(causes[row], image, (suppressor, row), dropper))
 
     shared = [
         answer.listed[np.isin(answer.listed, other.listed)] for answer, other in (answers, answers[::-1])
@@ -159,7 +165,7 @@ def _trace(
 def _threshold_cause(
     selection: Selection, first: int, second: int, dropper: bool | None, keeper: bool | None
 ) -> str:
-    """`dropper` and `keeper` say whether those sides are inclusive, if that could be tested."""
+    """`dropper` and `keeper` say whether those variants are inclusive, if that could be tested."""
     exact = exact_iou(selection.boxes[first], selection.boxes[second], selection.metric)
     if dropper is None or keeper is None:
         return "threshold-inclusive" if exact == Fraction(selection.threshold) else "threshold-rounding"
@@ -171,11 +177,13 @@ def _threshold_cause(
     return "threshold-inclusive" if dropper and not keeper and threshold in overlaps else "threshold-rounding"
 
 
-def _explained(cause: str, tracing: _Tracing, images: list[Image], sides: tuple[Side, Side]) -> Finding:
+def _explained(
+    cause: str, tracing: _Tracing, images: list[Image], variants: tuple[Variant, Variant]
+) -> Finding:
     roots = [root for root in tracing.roots if root.cause == cause]
     first, decided = roots[0], sum(not root.reordered for root in roots)
     selection, (winner, loser) = images[first.image].selection, first.rows
-    dropper, keeper = sides[first.dropper], sides[1 - first.dropper]
+    dropper, keeper = variants[first.dropper], variants[1 - first.dropper]
     evidence = _boxes(selection, first.image, first.rows) | {
         "decided": decided,
         "following": tracing.followers[cause],

@@ -1,0 +1,133 @@
+"""Takes arrays in from their library, and hands results back."""
+
+import functools
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from samebits.core.arrays import FLOATS, NUMBERS, ArrayLike, is_foreign, type_name
+from samebits.core.narrowing import narrow
+
+
+class ForeignArrayError(TypeError):
+    """Starts the call again, through DLPack. So the usual arrays pay nothing for the others."""
+
+
+@dataclass(slots=True)  # twice as quick to make as a named tuple, which a small call notices
+class Operand:
+    name: str
+    data: Any  # a NumPy array on the CPU, a tensor on a GPU
+    dtype: str
+    gpu: Any  # a torch.device, or None on the CPU
+    is_tensor: bool
+
+
+def receive(name: str, value: ArrayLike, dtypes: frozenset[str] = NUMBERS) -> Operand:
+    """Check the argument called `name`, without copying its data where that can be avoided."""
+    if type(value) is not np.ndarray:
+        torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
+        if torch is not None and isinstance(value, torch.Tensor):
+            return _receive_tensor(torch, name, value, dtypes)
+        value = to_numpy(name, value)
+    return Operand(name, value, _checked_dtype(name, value.dtype, dtypes), None, False)
+
+
+def receive_boxes(name: str, value: ArrayLike, *, batched: bool = False) -> Operand:
+    boxes = receive(name, value)
+    shape = boxes.data.shape
+    if (len(shape) == 2 or (batched and len(shape) > 2)) and shape[-1] == 4:
+        return boxes
+    if shape == (0,):  # what a list of no boxes turns into
+        boxes.data = boxes.data.reshape(0, 4)
+        return boxes
+    raise ValueError(f"{name} must have shape ({'..., ' if batched else ''}N, 4), got {tuple(shape)}")
+
+
+def check_shape(operand: Operand, due: tuple[int, ...], other: Operand) -> None:
+    if operand.data.shape != due:
+        raise ValueError(
+            f"{operand.name} must have shape {due} to go with {other.name} of shape "
+            f"{tuple(other.data.shape)}, got {tuple(operand.data.shape)}"
+        )
+
+
+def same_device(operands: tuple[Operand, ...]) -> None:
+    first = operands[0]
+    for other in operands:
+        if other.gpu != first.gpu:
+            raise ValueError(
+                f"{first.name} and {other.name} must be on the same device, "
+                f"got {first.gpu or 'cpu'} and {other.gpu or 'cpu'}"
+            )
+
+
+def deliver(result: Any, operands: tuple[Operand, ...], dtype: str | None = None) -> Any:
+    """Return `result` as a tensor if any operand came as one. A CPU result is rounded to `dtype` first."""
+    if operands[0].gpu is not None:
+        return result
+    if dtype is not None and (dtype == "bfloat16" or result.dtype != dtype):
+        result = narrow(result, dtype)
+    for operand in operands:
+        if operand.is_tensor:
+            torch = sys.modules["torch"]
+            return (
+                torch.from_numpy(result).view(torch.bfloat16)
+                if dtype == "bfloat16"
+                else torch.from_numpy(result)
+            )
+    return result
+
+
+def given(value: ArrayLike, operand: Operand) -> Any:
+    """The tensor that `operand` was made of, which autograd knows. Any other `value` as a NumPy array."""
+    return value if operand.is_tensor else operand.data
+
+
+def tracks_gradient(values: Sequence[object]) -> bool:
+    for value in values:
+        if getattr(value, "requires_grad", False):
+            return sys.modules["torch"].is_grad_enabled()
+    return False
+
+
+def _receive_tensor(torch: ModuleType, name: str, tensor: Any, dtypes: frozenset[str]) -> Operand:
+    dtype = _checked_dtype(name, tensor.dtype, dtypes)
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, got a sparse or nested one")
+    if tensor.is_neg():  # a view whose memory holds the negated values
+        tensor = tensor.resolve_neg()
+    if tensor.is_cuda:
+        return Operand(name, tensor, dtype, tensor.device, True)
+    if not tensor.is_cpu:
+        raise ValueError(f"{name} must be on the CPU or a CUDA device, got {tensor.device}")
+    if dtype == "bfloat16":  # NumPy has none
+        tensor = tensor.float()
+    return Operand(name, (tensor.detach() if tensor.requires_grad else tensor).numpy(), dtype, None, True)
+
+
+def to_numpy(name: str, value: object) -> np.ndarray:
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} must not be a masked array: fill or drop the masked rows first")
+    if not isinstance(value, (list, tuple, np.ndarray)):
+        raise (ForeignArrayError if is_foreign(value) else TypeError)(
+            f"{name} must be a NumPy array, a PyTorch tensor or a list, or else have DLPack and a dimension, "
+            f"got {type(value).__name__}"
+        )
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} must be a rectangular list of numbers: {error}") from None
+
+
+@functools.lru_cache(maxsize=256)  # NumPy takes over a microsecond to spell a name
+def _checked_dtype(name: str, dtype: object, allowed: frozenset[str]) -> str:
+    dtype_name = type_name(dtype)
+    if dtype_name not in allowed:
+        kinds = ["float16", "bfloat16", "float32", "float64"]
+        kinds += ["integers"] if allowed >= NUMBERS else sorted(allowed - FLOATS)
+        raise TypeError(f"{name} must hold {', '.join(kinds[:-1])} or {kinds[-1]}, got {dtype_name}")
+    return dtype_name

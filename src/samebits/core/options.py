@@ -1,0 +1,108 @@
+"""Checks scalar options and turns them into the exact form that both back ends take."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, TypeVar
+
+import numpy as np
+
+BOX_FORMATS = ("xyxy", "xywh", "cxcywh")  # kernels take a format as its place here
+
+R = TypeVar("R")
+_CONSTANTS = frozenset({bool, int, float, str, type(None)})
+
+
+def remembered(check: Callable[..., R]) -> Callable[..., R]:
+    """Skip a check that has passed before, for arguments that cannot have changed since."""
+    cached = functools.lru_cache(maxsize=256, typed=True)(check)
+
+    def checked(*arguments: Any) -> R:
+        for value in arguments:
+            if type(value) not in _CONSTANTS and not (
+                isinstance(value, tuple) and {*map(type, value)} == {int}
+            ):
+                return check(*arguments)
+        return cached(*arguments)
+
+    return checked
+
+
+def real_number(name: str, value: Any) -> float:
+    """A Python int or float, not NaN, from a number or an array with no dimensions."""
+    if type(value) is not float:
+        if getattr(value, "ndim", None) == 0:
+            value = value.item()
+        if isinstance(value, bool) or not isinstance(value, Real):
+            raise TypeError(f"{name} must be a real number, got {type(value).__name__}")
+        if isinstance(value, int):  # kept exact, to be compared with integer scores
+            return value if value.bit_length() < 1024 else (math.inf if value > 0 else -math.inf)
+        value = float(value)
+    if math.isnan(value):
+        raise ValueError(f"{name} must be a number, got nan")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    if value is True or value is False:
+        return value
+    if not isinstance(value, (int, np.integer, np.bool_)) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def box_format(fmt: Any) -> int:
+    if not isinstance(fmt, str) or fmt not in BOX_FORMATS:
+        raise ValueError(f"fmt must be 'xyxy', 'xywh' or 'cxcywh', got {fmt!r}")
+    return BOX_FORMATS.index(fmt)
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {type(value).__name__}") from None
+
+
+def whole_number(name: str, value: Any) -> int:
+    """A Python int that is not negative."""
+    number = integer(name, value)
+    if number < 0:
+        raise ValueError(f"{name} must be 0 or more, got {number}")
+    return number
+
+
+def finite_numbers(name: str, values: Any, count: int | None = None) -> tuple[float, ...]:
+    """A sequence of `count` numbers, or of one or more. -0 becomes +0, so that equal options are the same."""
+    if not isinstance(values, (tuple, list)) and getattr(values, "ndim", None) != 1:
+        raise TypeError(f"{name} must be a sequence of numbers, got {type(values).__name__}")
+    if len(values) == 0 or count not in (None, len(values)):
+        raise ValueError(f"{name} must have {count or 'one or more'} numbers, got {len(values)}")
+    numbers = tuple([real_number(f"each of {name}", value) + 0.0 for value in values])
+    if math.inf in numbers or -math.inf in numbers:
+        raise ValueError(f"{name} must be finite, got {numbers}")
+    return numbers
+
+
+@functools.lru_cache(maxsize=256)
+def rounded(numbers: tuple[float, ...], float64: bool = False) -> tuple[float, ...]:
+    """To float32, unless `float64`."""
+    with np.errstate(over="ignore", under="ignore"):
+        return tuple((np.array(numbers, "f8" if float64 else "f4") + 0).tolist())
+
+
+def next_number(value: float, towards: float, float64: bool) -> float:
+    number = np.float64 if float64 else np.float32
+    with np.errstate(over="ignore", under="ignore"):
+        return float(np.nextafter(number(value), number(towards)))
+
+
+def finite_number(name: str, value: Any) -> float:
+    number = float(real_number(name, value))
+    if math.isinf(number):
+        raise ValueError(f"{name} must be finite, got {number}")
+    return number

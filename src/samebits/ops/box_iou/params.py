@@ -1,0 +1,31 @@
+"""The arithmetic and the shape of a `box_iou`."""
+
+import functools
+import math
+
+import numpy as np
+
+from samebits.core.arrays import NARROW_FLOATS
+from samebits.core.operands import Operand
+
+MAX_PAIRS = 2**35
+
+
+def in_float64(first: Operand, second: Operand) -> bool:
+    return first.dtype not in NARROW_FLOATS or second.dtype not in NARROW_FLOATS
+
+
+@functools.lru_cache(maxsize=256)
+def result_shape(shape1: tuple[int, ...], shape2: tuple[int, ...]) -> tuple[int, ...]:
+    batch = shape1[:-2]
+    if batch != shape2[:-2]:
+        try:
+            batch = np.broadcast_shapes(batch, shape2[:-2])
+        except ValueError:
+            raise ValueError(
+                f"the leading dimensions of boxes1 and boxes2 must broadcast, got {shape1} and {shape2}"
+            ) from None
+    shape = (*batch, shape1[-2], shape2[-2])
+    if math.prod(shape) > MAX_PAIRS:
+        raise ValueError(f"boxes1 and boxes2 must make at most {MAX_PAIRS:,} pairs, got a result of {shape}")
+    return shape

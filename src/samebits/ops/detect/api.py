@@ -1,0 +1,110 @@
+"""From a batch of boxes and class scores to detections, in one call."""
+
+from typing import Any, Generic, NamedTuple
+
+from samebits.core.arrays import FLOATS, NARROW_FLOATS, ArrayLike, ArrayT, Like
+from samebits.core.operands import deliver, receive
+from samebits.ops.detect.params import detect_params
+from samebits.ops.heads.params import receive_image_size
+from samebits.runtime.backends import backends_of
+from samebits.runtime.entry import operator
+
+backend_for = backends_of("samebits.ops.detect")
+
+
+class Detections(NamedTuple, Generic[ArrayT]):
+    """What `detect` returns. Each image has its `counts` detections first, best first, and then padding."""
+
+    boxes: ArrayT
+    scores: ArrayT
+    labels: ArrayT
+    indices: ArrayT
+    counts: ArrayT
+
+
+Detections.__module__ = "samebits.ops.detect"  # pickles name the family, and not its file
+
+
+@operator
+def detect(
+    boxes: Like[ArrayT],
+    scores: ArrayLike,
+    *,
+    score_threshold: float | None,
+    iou_threshold: float,
+    max_detections: int,
+    fmt: str = "xyxy",
+    sigmoid: bool = False,
+    multi_label: bool = False,
+    image_size: Any = None,
+    min_size: float | None = None,
+    pre_nms_top_k: int | None = None,
+    class_agnostic: bool = False,
+    metric: str = "iou",
+) -> Detections[ArrayT]:
+    """Turn a detector's output for a batch into each image's detections, without waiting for the device.
+
+    The steps, in order: activation, choice of class, score threshold, corners, clipping, minimum size,
+    top-k, NMS, `max_detections`. Tied scores go by anchor, then by class. An image's result does not depend
+    on the rest of the batch.
+
+    Args:
+        boxes: (B, A, 4), or (B, A, C, 4) with a box for each class. Any strides, as for `scores`.
+        scores: (B, A, C) floats. Leave a background class out, as in `scores[..., 1:]`.
+        score_threshold: only greater scores take part, after the activation. None lets all take part.
+        iou_threshold: as in `nms`.
+        max_detections: D, the number of rows that each image gets.
+        fmt: that of `boxes`: "xyxy", "xywh" or "cxcywh". The result always has corners.
+        sigmoid: `scores` are logits.
+        multi_label: every class of an anchor is a candidate, and not only its best.
+        image_size: clip to (height, width), or to each image's row of a (B, 2) array on the same device.
+        min_size: drop boxes with a shorter side than this, after clipping.
+        pre_nms_top_k: only this many of an image's best candidates go into NMS.
+        class_agnostic: boxes suppress those of other classes too.
+        metric: as in `nms`.
+
+    Returns:
+        A named tuple of `boxes` (B, D, 4), `scores` (B, D), `labels` (B, D), `indices` (B, D), which are
+        anchors, and `counts` (B,). Each image has its detections first, best first, and then padding. Boxes
+        and scores keep their float type, with float64 for integer boxes, and are padded with 0; the rest is
+        int64, and padded with -1. Nothing carries a gradient.
+
+    B is at most 65,535, and any other dimension 2^24. An image has at most 2^30 scores, and the result as
+    many rows.
+
+    >>> boxes = [[[0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]]]
+    >>> scores = [[[0.8, 0.1], [0.9, 0.2], [0.1, 0.7]]]
+    >>> found = detect(boxes, scores, score_threshold=0.25, iou_threshold=0.5, max_detections=3)
+    >>> found.indices, found.labels, found.counts
+    (array([[ 1,  2, -1]]), array([[ 0,  1, -1]]), array([2]))
+
+    Views are read in place, so a YOLO head of shape (B, 4 + C, A) needs no copy:
+
+    >>> import numpy as np
+    >>> rows = np.float32([[[5, 6, 25], [5, 5, 25], [10, 10, 10], [10, 10, 10], [0.8, 0.9, 0.7]]]).mT
+    >>> limits = {"score_threshold": 0.25, "iou_threshold": 0.5, "max_detections": 100}
+    >>> found = detect(rows[..., :4], rows[..., 4:], fmt="cxcywh", **limits)
+    >>> found.boxes[0, : found.counts[0]]
+    array([[ 1.,  0., 11., 10.],
+           [20., 20., 30., 30.]], dtype=float32)
+    """
+    located, scored = receive("boxes", boxes), receive("scores", scores, FLOATS)
+    shape = tuple(scored.data.shape)
+    if len(shape) != 3:
+        raise ValueError(f"scores must have shape (B, A, C), images by anchors by classes, got {shape}")
+    if located.data.shape != (*shape[:2], 4) and located.data.shape != (*shape, 4):
+        raise ValueError(
+            f"boxes must have shape {(*shape[:2], 4)} or {(*shape, 4)} to go with scores of shape {shape}, "
+            f"got {tuple(located.data.shape)}"
+        )
+    sizes, size_operands = receive_image_size(image_size, shape[0])
+    params = detect_params(
+        *(shape, located.dtype not in NARROW_FLOATS, scored.dtype, score_threshold, sigmoid, multi_label),
+        *(fmt, min_size, pre_nms_top_k, iou_threshold, metric, class_agnostic, max_detections),
+    )
+    operands = located, scored, *size_operands
+    found = backend_for(operands).detect(located.data, scored.data, sizes, params)
+    if located.gpu is not None:
+        return Detections(*found)
+    dtypes = located.dtype if located.dtype in FLOATS else None, scored.dtype, None, None, None
+    return Detections(*[deliver(array, operands, dtype) for array, dtype in zip(found, dtypes, strict=True)])

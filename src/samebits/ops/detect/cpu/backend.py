@@ -1,0 +1,116 @@
+"""`detect` on the CPU. Threads take whole images, each in one kernel."""
+
+from typing import Any
+
+import numpy as np
+
+from samebits.formulas import coding
+from samebits.ops.detect.params import DetectParams
+from samebits.ops.heads.cpu.classes import find_candidates, new_candidates
+from samebits.ops.heads.cpu.image_sizes import size_rows
+from samebits.ops.heads.cpu.selection import Rules, rules_of, select
+from samebits.ops.heads.params import ImageSizes
+from samebits.runtime.cpu import memory, simd, threads
+from samebits.runtime.cpu.formulas import compiled
+from samebits.runtime.cpu.jit import inlined, kernel, widened
+
+SCORES_PER_THREAD = 500_000
+
+_corners, _clip_both = map(compiled, (coding.corners, coding.clip_both))
+
+
+def detect(
+    boxes: np.ndarray, scores: np.ndarray, sizes: ImageSizes, params: DetectParams
+) -> tuple[np.ndarray, ...]:
+    """Boxes and scores come back in the types of their arithmetic."""
+    (images, anchors, classes), scoring = scores.shape, params.scoring
+    number, score_type = (
+        np.float64 if params.float64 else np.float32,
+        np.float64 if scoring.float64 else np.float32,
+    )
+    result = (
+        np.empty((images, params.slots, 4), number),
+        np.empty((images, params.slots), score_type),
+        np.empty((images, params.slots), np.int64),
+        np.empty((images, params.slots), np.int64),
+        np.empty(images, np.int64),
+    )
+    if not images or not params.selection.limit:
+        for array, padding in zip(result, (0, 0, -1, -1, 0), strict=True):
+            array.fill(padding)
+        return result
+    finding = (anchors, classes), scoring.floor, scoring.choice, tuple(scoring.passing)
+    loading = params.fmt, sizes is not None, size_rows(sizes, images, number), params.min_size
+    selecting = params.selection.top_k, rules_of(params.selection, classes)
+    arguments: tuple[Any, ...] = *finding, *loading, *selecting, *result
+
+    def detect_between(start: int, stop: int) -> None:
+        located, scored = widened(boxes[start:stop], number), widened(scores[start:stop], score_type)
+        view = memory.view(located)
+        views = view if located.ndim == 4 else (*view[:3], 0, view[3]), memory.view(scored)
+        _detect(start, stop, *views, *arguments)
+
+    threads.parallel_for(detect_between, images, 1 + SCORES_PER_THREAD // (anchors * classes))
+    return result
+
+
+@kernel
+def _detect(
+    start: int,
+    stop: int,
+    boxes: memory.View,
+    scores: memory.View,
+    shape: tuple[int, int],
+    floor: float,
+    choice: tuple[bool, bool, bool],
+    passing: tuple[int, ...],
+    fmt: int,
+    clips: bool,
+    limits: np.ndarray,
+    min_size: float,
+    top_k: int,
+    rules: Rules,
+    all_boxes: np.ndarray,
+    all_scores: np.ndarray,
+    all_labels: np.ndarray,
+    all_anchors: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """The views begin at image `start`."""
+    candidates = anchors, labels, found = new_candidates(shape, choice[1], all_scores)
+    for image in range(start, stop):
+        own_scores = scores[0] + (image - start) * scores[1], scores[2], scores[3]
+        own_boxes = boxes[0] + (image - start) * boxes[1], boxes[2], boxes[3], boxes[4]
+        count = find_candidates(own_scores, shape, floor, choice, candidates)
+        corners = np.empty((count, 4), all_boxes.dtype)
+        loading = fmt, clips, limits[image, 1], limits[image, 0], min_size
+        count = _load_boxes(own_boxes, loading, candidates, corners)
+        kept = select(corners, found[:count], labels, passing, top_k, rules)
+        counts[image] = len(kept)
+        for slot in range(all_scores.shape[1]):
+            filled = slot < len(kept)
+            row = kept[slot] if filled else 0
+            for corner in range(4):
+                all_boxes[image, slot, corner] = simd.one_nan(corners[row, corner]) if filled else 0
+            all_scores[image, slot] = simd.one_nan(found[row]) if filled else 0
+            all_labels[image, slot] = labels[row] if filled else -1
+            all_anchors[image, slot] = anchors[row] if filled else -1
+
+
+@inlined
+def _load_boxes(
+    boxes: memory.View, loading: Any, candidates: tuple[np.ndarray, ...], corners: np.ndarray
+) -> int:
+    """Work out corners, and move the candidates that are large enough to the front. Returns their number."""
+    (address, anchor_stride, class_stride, stride), (anchors, labels, scores) = boxes, candidates
+    (fmt, clips, width, height, min_size), count = loading, np.uint64(0)
+    for row in range(len(corners)):
+        box = address + anchors[row] * anchor_stride + labels[row] * class_stride
+        x = _corners(memory.read(width, box), memory.read(width, box + 2 * stride), fmt)
+        y = _corners(memory.read(width, box + stride), memory.read(width, box + 3 * stride), fmt)
+        if clips:
+            x, y = _clip_both(x, width), _clip_both(y, height)
+        corners[count, 0], corners[count, 1], corners[count, 2], corners[count, 3] = x[0], y[0], x[1], y[1]
+        anchors[count], labels[count], scores[count] = anchors[row], labels[row], scores[row]
+        count += np.uint64((min_size != min_size) | ((x[1] - x[0] >= min_size) & (y[1] - y[0] >= min_size)))
+    return np.int64(count)  # type: ignore[return-value]

@@ -1,0 +1,89 @@
+"""Sample inputs of `detect`."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from samebits.core.arrays import FLOATS
+from samebits.core.chance import FLOAT_TYPES, IOU_THRESHOLDS, Chance
+from samebits.core.generator import Generator
+from samebits.core.samples import Case, Sample, Samples, Zeros
+from samebits.ops.heads.samples import SELECTION_SWITCHES, TYPES_AND_SIZES
+
+
+def _cases(dtype: str, size: int) -> list[Case]:
+    def centred(draw: Generator) -> tuple[np.ndarray, ...]:
+        boxes, scores = draw.head(2, size, 5, dtype)
+        boxes[..., 2:] -= boxes[..., :2]
+        return draw.spoiled(boxes, one_in=60), draw.spoiled(scores, one_in=60)
+
+    def logits(draw: Generator) -> tuple[np.ndarray, ...]:
+        boxes, scores = draw.head(2, size, 5, dtype)
+        return boxes, draw.spoiled(scores * 6, one_in=60)
+
+    limits = {"score_threshold": 0.2, "iou_threshold": 0.45, "max_detections": size}
+    clipped = {
+        "fmt": "cxcywh",
+        "image_size": (15.1 * math.isqrt(size), 16.3 * math.isqrt(size)),
+        "min_size": 20.1,
+        "metric": "ios",
+    }
+    every_class = {"sigmoid": True, "multi_label": True, "pre_nms_top_k": size}
+    return [
+        Case(f"detect/best-class/{dtype}/{size}", centred, limits | clipped, size > 1000),
+        Case(f"detect/every-class/{dtype}/{size}", logits, limits | every_class, size > 1000),
+    ]
+
+
+def _ordinary() -> Iterator[Sample]:
+    head, sizes = Generator(1).head(2, 60, 3), np.array([[90, 100], [110, 80]], "f4")
+    limits = {"score_threshold": 0.1, "iou_threshold": 0.5, "max_detections": 12}
+    yield Sample(head, limits)
+    yield Sample(
+        head, limits | {"sigmoid": True, "image_size": sizes, "pre_nms_top_k": 30, "min_size": 2}, "options"
+    )
+
+
+def _audit() -> Iterator[Sample]:
+    limits = {"score_threshold": 0.25, "iou_threshold": 0.5, "max_detections": 100}
+    yield Sample(Generator(1).head(2, 400, 4), limits, "tied scores")
+
+
+def _launches(zeros: Zeros, box_type: str, score_type: str) -> Iterator[Sample]:
+    if box_type in FLOATS:
+        boxes = zeros(box_type, 2, 600, 4)
+        options = {"score_threshold": 0.1, "iou_threshold": 0.5, "max_detections": 9, "sigmoid": True}
+        yield Sample(
+            (boxes, zeros(score_type, 2, 80, 600).mT), options | {"image_size": zeros("float32", 2, 2)}
+        )
+        yield Sample((boxes, zeros(score_type, 2, 600, 80)), options | {"multi_label": True, "min_size": 1})
+
+
+def _random(chance: Chance) -> Sample:
+    fixed, free = chance.fixed, chance.free
+    images, anchors, classes = chance.size(4), chance.size(free([300] * 9 + [5000])), chance.size(20, 2)
+    shape = (images, anchors, classes) if free([True, False, False, False]) else (images, anchors)
+    boxes = chance.boxes(math.prod(shape), fixed(FLOAT_TYPES)).reshape(*shape, 4)
+    options = {
+        **{name: fixed([False, True]) for name in ("sigmoid", "multi_label", "class_agnostic")},
+        "metric": fixed(["iou", "ios"]),
+        "min_size": fixed([None, free([0, 9])]),
+        "score_threshold": free([None, 0, 0.5, 0.7]),
+        "iou_threshold": free(IOU_THRESHOLDS),
+        "max_detections": chance.size(300),
+        "fmt": free(["xyxy", "xyxy", "xywh", "cxcywh"]),
+        "image_size": free([None, (200, 300)]),
+        "pre_nms_top_k": free([None, chance.size(2000)]),
+    }
+    return Sample((boxes, chance.scores(fixed(FLOAT_TYPES), images, anchors, classes)), options)
+
+
+DETECT = Samples(
+    cases=[case for each in TYPES_AND_SIZES for case in _cases(*each)],
+    ordinary=_ordinary,
+    audit=_audit,
+    launches=_launches,
+    random=_random,
+    switches=[*SELECTION_SWITCHES, {"detect.cpu.backend": {"SCORES_PER_THREAD": 1}}],
+)

@@ -1,0 +1,28 @@
+"""`detect` in `torch.ops.samebits`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.detect.api import Detections
+from samebits.ops.heads.torch import kernel_with_image_size, traced_with_image_size
+from samebits.runtime.bindings import Binding, shape_of
+
+
+def _fake(boxes: Tensor, scores: Tensor, _score: Any, _iou: Any, slots: int, *_: Any) -> tuple[Tensor, ...]:
+    shape = shape_of("scores", scores, 3)[0], slots
+    corners = boxes.new_empty((*shape, 4), dtype=boxes.dtype if boxes.is_floating_point() else torch.float64)
+    return (
+        corners,
+        scores.new_empty(shape),
+        *(scores.new_empty(each, dtype=torch.int64) for each in (shape, shape, shape[:1])),
+    )
+
+
+def _traced(op: Callable[..., Any], **arguments: Any) -> Detections[Tensor]:
+    return Detections(*traced_with_image_size(op, **arguments))
+
+
+BINDINGS = {"detect": Binding(_fake, _traced, kernel_with_image_size, as_given=("image_size",))}

@@ -1,0 +1,1 @@
+"""What the detection heads share. It has no operator of its own."""

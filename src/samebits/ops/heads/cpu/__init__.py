@@ -1,0 +1,1 @@
+"""What the heads share on the CPU."""

@@ -1,0 +1,99 @@
+"""Reads a head's boxes inside kernels as clipped corners, whatever their format and strides."""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from samebits.formulas import coding
+from samebits.ops.heads.params import ImageSizes
+from samebits.runtime.cuda.formulas import compiled
+from samebits.runtime.cuda.inputs import read_coordinates, read_number
+from samebits.runtime.cuda.scalars import from_bits, to_bits
+
+_corners, _clip = map(compiled, (coding.corners, coding.clip))
+
+
+class Layout(NamedTuple):
+    image_stride: int
+    anchor_stride: int
+    class_stride: int
+    coordinate_stride: int
+    fmt: int
+
+
+class ClipParams(NamedTuple):
+    clips: int = 0
+    by_image: int = 0  # 1 if the sizes are in a tensor
+    image_stride: int = 0
+    side_stride: int = 0
+    height: int = 0  # these two are bits, for sizes that are not
+    width: int = 0
+
+
+class BoxSource(NamedTuple):
+    """Kernels take the four as arguments, and hand them on as one tuple."""
+
+    boxes: torch.Tensor
+    sizes: torch.Tensor
+    layout: Layout
+    clipping: ClipParams
+
+
+_NO_CLIPPING = ClipParams()
+
+
+def clipping_of(sizes: ImageSizes, stand_in: torch.Tensor) -> tuple[torch.Tensor, ClipParams]:
+    """`stand_in` is passed where there is no tensor of sizes, and is never read."""
+    if sizes is None:
+        return stand_in, _NO_CLIPPING
+    if isinstance(sizes, tuple):
+        return stand_in, ClipParams(1, 0, 0, 0, *to_bits(*sizes))
+    return sizes, ClipParams(1, 1, *(0, *sizes.stride())[-2:])
+
+
+def box_source(boxes: torch.Tensor, fmt: int = 0, sizes: ImageSizes = None) -> BoxSource:
+    """`boxes` is (B, A, 4) or (B, A, C, 4). Columns after the fourth are ignored."""
+    strides, (tensor, clipping) = boxes.stride(), clipping_of(sizes, boxes)
+    layout = Layout(strides[0], strides[1], strides[2] if len(strides) == 4 else 0, strides[-1], fmt)
+    return BoxSource(boxes, tensor, layout, clipping)
+
+
+@triton.jit
+def read_limit(
+    sizes: tl.tensor,
+    clipping: tl.tuple,
+    images: tl.tensor,
+    axis: tl.tensor,
+    mask: tl.tensor,
+    FLOAT64: tl.constexpr,
+) -> tl.tensor:
+    """The width for axis 0, and the height for axis 1."""
+    fixed = tl.where(axis == 0, from_bits(clipping.width, FLOAT64), from_bits(clipping.height, FLOAT64))
+    offsets = images.to(tl.int64) * clipping.image_stride + (1 - axis) * clipping.side_stride
+    own = read_number(sizes + offsets, mask & (clipping.by_image != 0)).to(fixed.dtype)
+    return tl.where(clipping.by_image != 0, own, fixed)
+
+
+@triton.jit
+def clipped(ends: tl.tuple, limit: tl.tensor, clipping: tl.tuple) -> tl.tuple:
+    clips = clipping.clips != 0
+    return tl.where(clips, _clip(ends[0], limit), ends[0]), tl.where(clips, _clip(ends[1], limit), ends[1])
+
+
+@triton.jit
+def read_corners(
+    loader: tl.tuple, anchors: tl.tensor, labels: tl.tensor, mask: tl.tensor, FLOAT64: tl.constexpr
+) -> tl.tuple:
+    """(x1, x2) and (y1, y2), in the image that the second axis of the launch grid names."""
+    boxes, sizes, layout, clipping = loader
+    image = tl.program_id(1)
+    first = boxes + image.to(tl.int64) * layout.image_stride + labels.to(tl.int64) * layout.class_stride
+    a, b, c, d = read_coordinates(
+        first, anchors.to(tl.int64), layout.anchor_stride, layout.coordinate_stride, mask, FLOAT64
+    )
+    width = read_limit(sizes, clipping, image, 0, image >= 0, FLOAT64)
+    height = read_limit(sizes, clipping, image, 1, image >= 0, FLOAT64)
+    x, y = _corners(a, c, layout.fmt), _corners(b, d, layout.fmt)
+    return clipped(x, width, clipping), clipped(y, height, clipping)

@@ -1,0 +1,199 @@
+"""From lists of candidates to what NMS keeps of their best, with no wait for the device.
+
+The host does not know how long a list is, so it cannot size a sort to it. This merge sort has a launch for
+each factor of `FAN_IN` in the lists' capacity, but does work only for the entries that are there, whatever
+their scores. An entry's place in a merge is the number of entries before it, found by a binary search of each
+run. Runs are cut at `top_k`, and the last merge writes straight into the table of the NMS engine.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from samebits.formulas import iou
+from samebits.ops.heads.cuda.box_loading import BoxSource, read_corners
+from samebits.ops.heads.cuda.candidates import (
+    Candidates,
+    comes_before,
+    list_of,
+    read_count,
+    read_entries,
+    write_entries,
+)
+from samebits.ops.heads.params import SelectionParams
+from samebits.ops.nms import formulas as nms_formulas
+from samebits.ops.nms.cuda import box_table
+from samebits.ops.nms.cuda.suppression import suppress
+from samebits.ops.nms.formulas import PIXEL_IOU
+from samebits.runtime.cuda.formulas import compiled
+from samebits.runtime.cuda.launch import Kernel, blocks
+
+FAN_IN = 32  # a multiple of 4, and a power of two
+MERGING_BLOCK = 128
+MAX_ENTRIES_AT_ONCE = 2**18  # about what an H100 has threads for; programs loop over the rest
+
+_from_xyxy, _from_pixels = map(compiled, (iou.from_xyxy, nms_formulas.from_pixels))
+
+
+class Selected(NamedTuple):
+    """The NMS engine's table, which kernels open with `open_selected`, and the sources that it kept.
+
+    A source is a candidate's rank, above its 32-bit index.
+    """
+
+    words: torch.Tensor
+    kept: torch.Tensor
+
+
+def select(
+    candidates: Candidates, loader: BoxSource, classes: int, selection: SelectionParams, float64: bool
+) -> Selected:
+    """`selection.limit` is not 0."""
+    lists, images, capacity, int64_keys = candidates
+    top_k, test, labelled, limit = selection
+    at_once, run, which = min(capacity, blocks(MAX_ENTRIES_AT_ONCE, images)), FAN_IN * FAN_IN, 0
+    _sort_tiles.launch((blocks(at_once, run), images), 32, (lists,), (capacity,), (int64_keys, FAN_IN))
+
+    grid, constants = (blocks(at_once, MERGING_BLOCK), images), (int64_keys, FAN_IN, MERGING_BLOCK)
+    while run * FAN_IN < capacity:
+        _merge_runs.launch(grid, 4, (lists,), (capacity, which, run, top_k), constants)
+        run, which = run * FAN_IN, 1 - which
+    table = box_table.new_table(images, images * top_k, top_k, float64, labelled, lists)
+    _merge_into_table.launch(
+        grid,
+        4,
+        (lists, table.words, loader.boxes, loader.sizes),
+        (capacity, which, run, top_k, classes, loader.layout, loader.clipping),
+        (*constants, float64, labelled, test.metric == PIXEL_IOU),
+    )
+    suppress(table, test, limit, lists)  # whose entries have done their job
+    return Selected(table.words, lists)
+
+
+@triton.jit
+def open_selected(
+    words: tl.tensor, kept: tl.tensor, top_k: tl.tensor, FLOAT64: tl.constexpr, LABELLED: tl.constexpr
+) -> tl.tuple:
+    """The image's segment, its kept sources and their number."""
+    header = box_table.header_of(words, tl.program_id(1))
+    offset, size = box_table.read_header(header)
+    segment = box_table.locate(
+        words, top_k.to(tl.int64) * tl.num_programs(1), offset, size, FLOAT64, LABELLED
+    )
+    return segment, kept + offset, tl.load(header + box_table.COUNT).to(tl.int32)
+
+
+@triton.jit
+def _search_step(
+    search: tl.tuple, place: tl.tensor, stop: tl.tensor, step: tl.tensor, INT64_KEYS: tl.constexpr
+) -> tl.tensor:
+    entries, own, end = search
+    passed = comes_before(entries, place + step - 1, place + step <= tl.minimum(stop, end), own, INT64_KEYS)
+    return tl.where(passed, place + step, place)
+
+
+@triton.jit
+def _merge(
+    entries: tl.tensor,
+    count: tl.tensor,
+    start: tl.tensor,
+    run: tl.tensor,
+    top_k: tl.tensor,
+    INT64_KEYS: tl.constexpr,
+    FAN_IN: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> tl.tuple:
+    """The entries from `start`, their places once each `FAN_IN` sorted runs are one, and which count."""
+    places, length = start + tl.arange(0, BLOCK), tl.minimum(run, top_k)
+    mask = (places < count) & ((places & (run - 1)) < length)
+    own = read_entries(entries, places, mask, INT64_KEYS)
+    search, group = (entries, own, tl.where(mask, count, 0)), places & -(run * FAN_IN)
+    first_step = run
+    while first_step > tl.minimum(length, count):
+        first_step >>= 1
+
+    ahead = tl.zeros_like(places)
+    # Each step of a search waits for a load, so four go side by side.
+    for offset in range(0, tl.minimum(run * FAN_IN, count - (start & -(run * FAN_IN))), 4 * run):
+        starts = group + offset, group + offset + run, group + offset + 2 * run, group + offset + 3 * run
+        a, b, c, d = starts
+        step = first_step
+        while step > 0:
+            a = _search_step(search, a, starts[0] + length, step, INT64_KEYS)
+            b = _search_step(search, b, starts[1] + length, step, INT64_KEYS)
+            c = _search_step(search, c, starts[2] + length, step, INT64_KEYS)
+            d = _search_step(search, d, starts[3] + length, step, INT64_KEYS)
+            step >>= 1
+        ahead += (a - starts[0]) + (b - starts[1]) + (c - starts[2]) + (d - starts[3])
+    return own, group + ahead, mask & (ahead < top_k)
+
+
+@Kernel
+def _sort_tiles(
+    lists: tl.tensor, capacity: tl.tensor, INT64_KEYS: tl.constexpr, FAN_IN: tl.constexpr
+) -> None:
+    """The first two merges stay within a program, and end in the list that they began in."""
+    count, size = read_count(lists), tl.full((), FAN_IN * FAN_IN, tl.int32)
+    for start in range(tl.program_id(0) * size, count, tl.num_programs(0) * size):
+        for which in tl.static_range(2):
+            source, run = list_of(lists, capacity, which, INT64_KEYS), size // FAN_IN ** (2 - which)
+            entry, places, mask = _merge(source, count, start, run, size, INT64_KEYS, FAN_IN, FAN_IN * FAN_IN)
+            write_entries(list_of(lists, capacity, 1 - which, INT64_KEYS), places, entry, mask, INT64_KEYS)
+            tl.debug_barrier()
+
+
+@Kernel
+def _merge_runs(
+    lists: tl.tensor,
+    capacity: tl.tensor,
+    which: tl.tensor,
+    run: tl.tensor,
+    top_k: tl.tensor,
+    INT64_KEYS: tl.constexpr,
+    FAN_IN: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    count, run, top_k = read_count(lists), run.to(tl.int32), top_k.to(tl.int32)
+    source = list_of(lists, capacity, which, INT64_KEYS)
+    target = list_of(lists, capacity, 1 - which, INT64_KEYS)
+    for start in range(tl.program_id(0) * BLOCK, count, tl.num_programs(0) * BLOCK):
+        if (start & (run - 1)) < top_k:
+            entry, places, mask = _merge(source, count, start, run, top_k, INT64_KEYS, FAN_IN, BLOCK)
+            write_entries(target, places, entry, mask, INT64_KEYS)
+
+
+@Kernel
+def _merge_into_table(
+    lists: tl.tensor,
+    words: tl.tensor,
+    boxes: tl.tensor,
+    sizes: tl.tensor,
+    capacity: tl.tensor,
+    which: tl.tensor,
+    run: tl.tensor,
+    top_k: tl.tensor,
+    classes: tl.tensor,
+    layout: tl.tuple,
+    clipping: tl.tuple,
+    INT64_KEYS: tl.constexpr,
+    FAN_IN: tl.constexpr,
+    BLOCK: tl.constexpr,
+    FLOAT64: tl.constexpr,
+    LABELLED: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> None:
+    count, source = read_count(lists), list_of(lists, capacity, which, INT64_KEYS)
+    segment = box_table.open_image(words, top_k, tl.minimum(top_k, count), FLOAT64, LABELLED)
+    run, top_k, classes = run.to(tl.int32), top_k.to(tl.int32), classes.to(tl.int32)
+    for start in range(tl.program_id(0) * BLOCK, count, tl.num_programs(0) * BLOCK):
+        if (start & (run - 1)) < top_k:
+            entry, ranks, mask = _merge(source, count, start, run, top_k, INT64_KEYS, FAN_IN, BLOCK)
+            anchors, labels = entry[1] // classes, entry[1] % classes
+            x, y = read_corners((boxes, sizes, layout, clipping), anchors, labels, mask, FLOAT64)
+            box = _from_pixels(x[0], y[0], x[1], y[1]) if PIXELS else _from_xyxy(x[0], y[0], x[1], y[1])
+            origin = ranks.to(tl.int64) << 32 | entry[1]
+            box_table.put(
+                segment, ranks, mask, (box[0], box[1], box[2], box[3], box[4], labels), origin, LABELLED
+            )

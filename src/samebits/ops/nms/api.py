@@ -1,0 +1,105 @@
+"""Non-maximum suppression."""
+
+from typing import Any
+
+from samebits.core.arrays import NARROW_FLOATS, NUMBERS, ArrayLike, ArrayT, Like
+from samebits.core.operands import Operand, deliver, receive, receive_boxes
+from samebits.core.options import whole_number
+from samebits.ops.nms.params import MAX_BOXES, overlap_threshold, passing_keys
+from samebits.runtime.backends import backends_of
+from samebits.runtime.entry import operator
+
+backend_for = backends_of("samebits.ops.nms")
+_LABEL_TYPES = NUMBERS | {"bool"}
+
+
+@operator
+def nms(
+    boxes: Like[ArrayT],
+    scores: ArrayLike,
+    iou_threshold: float,
+    *,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+    metric: str = "iou",
+) -> ArrayT:
+    """Keep each box that no better kept box overlaps by more than `iou_threshold`.
+
+    Boxes are ranked by score, descending, then by index. -0 ties with +0, and NaN ranks first. Empty,
+    inverted and NaN boxes overlap nothing. For finite float32 and float64 input the result is that of
+    `torchvision.ops.nms` on the CPU, on every device.
+
+    Args:
+        boxes: (N, 4) corners x1, y1, x2, y2. The arithmetic is float32 for float16, bfloat16 and
+            float32 boxes, and float64 for all others. N is at most 16,777,216.
+        scores: (N,), of any float or integer type, on the device of `boxes`.
+        iou_threshold: a box is suppressed at an IoU greater than this, taken as float64. Not negative.
+        score_threshold: only boxes with a greater score take part. NaN scores never pass.
+        max_output: stop after this many boxes, the first of the unlimited result. That saves the work for
+            the rest.
+        metric: "iou", or "ios" for the intersection over the smaller box's area. That also suppresses
+            the parts of an object that the edges of tiles cut off.
+
+    Returns:
+        (K,) int64 indices of the kept boxes, best first.
+
+    >>> nms([[0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]], [0.8, 0.9, 0.7], 0.5)
+    array([1, 2])
+    """
+    operands = receive_boxes("boxes", boxes), receive("scores", scores)
+    return _select(operands, iou_threshold, score_threshold, max_output, metric)
+
+
+@operator
+def batched_nms(
+    boxes: Like[ArrayT],
+    scores: ArrayLike,
+    idxs: ArrayLike,
+    iou_threshold: float,
+    *,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+    metric: str = "iou",
+) -> ArrayT:
+    """Run an independent `nms` for each label, and merge the results, best first.
+
+    Unlike torchvision, this never shifts boxes by label, so coordinates are not rounded and labels cannot
+    collide, and tied scores stay in index order at every size.
+
+    Args:
+        idxs: (N,) labels. Only their equality matters: any integers, booleans or floats (where -0
+            equals +0, and all NaNs are one label). For several images in one call, give each pair of image
+            and class its own value, such as `image * classes + label`.
+        max_output: counts all labels together.
+
+    The other arguments and the result are those of `nms`.
+
+    >>> batched_nms([[0, 0, 10, 10], [1, 0, 11, 10], [0, 1, 10, 11]], [0.8, 0.9, 0.7], [3, 3, 5], 0.5)
+    array([1, 2])
+    """
+    operands = receive_boxes("boxes", boxes), receive("scores", scores), receive("idxs", idxs, _LABEL_TYPES)
+    return _select(operands, iou_threshold, score_threshold, max_output, metric)
+
+
+def _select(
+    operands: tuple[Operand, ...],
+    iou_threshold: float,
+    score_threshold: float | None,
+    max_output: int | None,
+    metric: str,
+) -> Any:
+    boxes, scores = operands[0], operands[1]
+    count = boxes.data.shape[0]
+    for operand in operands[1:]:
+        if operand.data.shape != (count,):
+            shape = tuple(operand.data.shape)
+            raise ValueError(f"{operand.name} must have shape ({count},), one value per box, got {shape}")
+    if count > MAX_BOXES:
+        raise ValueError(f"boxes must have at most {MAX_BOXES:,} rows, got {count:,}")
+    float64 = boxes.dtype not in NARROW_FLOATS
+    test = overlap_threshold("iou_threshold", iou_threshold, metric, float64)
+    passing = passing_keys("score_threshold", score_threshold, scores.dtype)
+    limit = count if max_output is None else min(count, whole_number("max_output", max_output))
+    labels = operands[2].data if len(operands) > 2 else None
+    kept = backend_for(operands).nms(boxes.data, scores.data, labels, float64, test, passing, limit)
+    return deliver(kept, operands)

@@ -1,0 +1,66 @@
+"""`nms` and `batched_nms` on a GPU."""
+
+import torch
+
+from samebits.ops.nms.cuda.box_table import BoxTable, rows_of
+from samebits.ops.nms.cuda.label_segments import merge_kept, rank_labels
+from samebits.ops.nms.cuda.pruning import prune
+from samebits.ops.nms.cuda.ranking import rank_all
+from samebits.ops.nms.cuda.suppression import suppress
+from samebits.ops.nms.params import EVERY_KEY, KeyRange, OverlapThreshold
+from samebits.runtime.cuda.memory import mailbox
+
+# The break-evens on an H100. Giving labels segments of their own spares most pairs, but costs a sort and a
+# merge. The tree costs about 1 ms, and cannot stop at a limit as the engine does.
+MAX_LABELLED_BOXES_IN_ONE_SEGMENT = 11_000
+MAX_BOXES_WITHOUT_TREE = 50_000
+MAX_OUTPUT_WITHOUT_TREE = 2000
+
+
+def nms(
+    boxes: torch.Tensor,
+    scores: torch.Tensor,
+    labels: torch.Tensor | None,
+    float64: bool,
+    test: OverlapThreshold,
+    passing: KeyRange,
+    limit: int,
+) -> torch.Tensor:
+    if limit == 0:
+        return boxes.new_empty(0, dtype=torch.int64)
+    size = scores.shape[0]
+    if size > MAX_BOXES_WITHOUT_TREE:
+        table = rank_all(boxes, scores, labels, float64, passing)
+        table.longest = MAX_BOXES_WITHOUT_TREE  # the best of them often settle the matter
+        few_pass = passing != EVERY_KEY and rows_of(table)[0][table.longest].item() < 0
+        if few_pass or limit <= MAX_OUTPUT_WITHOUT_TREE:
+            kept = _kept(table, test, limit)
+            if few_pass or len(kept) == limit:
+                return kept
+        return _through_tree(table, test)[:limit]
+    if labels is None or size <= MAX_LABELLED_BOXES_IN_ONE_SEGMENT:
+        return _kept(rank_all(boxes, scores, labels, float64, passing), test, limit)
+    table, seats = rank_labels(boxes, scores, labels, float64, passing)
+    return _kept(table, test, limit, seats)
+
+
+def _kept(
+    table: BoxTable, test: OverlapThreshold, limit: int, seats: torch.Tensor | None = None
+) -> torch.Tensor:
+    device = table.words.get_device()
+    kept, count = table.words.new_empty(limit if seats is None else table.columns), mailbox(device)
+    if seats is None:
+        suppress(table, test, limit, kept, count.address)
+    else:
+        suppress(table, test, limit, kept)
+        merge_kept(table, seats, limit, kept, count.address)
+    return kept.resize_(count.collect(device))  # shrinking copies nothing
+
+
+def _through_tree(table: BoxTable, test: OverlapThreshold) -> torch.Tensor:
+    (is_kept, ranks), (sources, labels, numbers) = prune(table, test), rows_of(table)
+    if len(ranks):
+        labels = None if labels is None else labels[ranks]
+        rest = rank_all(numbers.T[ranks], -ranks, labels, table.float64, EVERY_KEY)
+        is_kept.index_fill_(0, ranks[_kept(rest, test, len(ranks))], True)
+    return sources[is_kept]

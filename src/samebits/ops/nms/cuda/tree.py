@@ -1,0 +1,155 @@
+"""A tree over a ranked table's boxes, in which a box finds its suppressors without meeting the rest.
+
+The leaves are the boxes, sorted by label, size and place. A node sums up four of the level below: their hull,
+and the range of their areas and of their labels' hashes. The order only decides how tight those are.
+
+Why no suppression is missed: rounding is monotonic. So a box's rounded intersection with any leaf is at most
+that with the hull, and at most either area. With that bound and the node's least area, the union's formula
+gives at most the leaf's. A node is skipped only if even those two fall short, by the test of `pairs`.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from samebits.formulas import iou
+from samebits.ops.nms.cuda.box_table import BoxTable, get, locate
+from samebits.ops.nms.formulas import IOU
+from samebits.runtime.cuda.formulas import compiled
+from samebits.runtime.cuda.inputs import hashed
+from samebits.runtime.cuda.launch import Kernel, blocks
+
+BLOCK = 256
+
+_IOU = tl.constexpr(IOU)
+_FIELDS = tl.constexpr(8)  # the least x1, y1, area and hash; then the greatest x2, y2, area and hash
+_HASH_BITS = tl.constexpr(16)
+_intersection_of = compiled(iou.intersection_of)
+
+
+class Tree(NamedTuple):
+    nodes: torch.Tensor
+    ranks: torch.Tensor  # of the leaves
+    top: int  # the highest level, where the leaves' is 0
+    room: int  # level l starts at node `room - (room >> l)`
+
+
+def build(table: BoxTable) -> Tree:
+    """`table` has one segment."""
+    words, size, float64, labelled = table.words, table.columns, table.float64, table.labelled
+    grid, keys = (blocks(size, BLOCK), 1), words.new_empty(size)
+    _write_places.launch(grid, 4, (keys, words), (size,), (float64, labelled, BLOCK))
+    ranks, top = keys.sort(stable=True)[1], max((size - 1).bit_length() - 1, 0) // 2
+    room = 2 * blocks(size, 1 << top) << top
+    nodes = words.new_empty(room, _FIELDS.value, dtype=torch.float64 if float64 else torch.float32)
+    _write_leaves.launch(grid, 4, (nodes, words, ranks), (size,), (float64, labelled, BLOCK))
+    for level in range(top):
+        below = blocks(size, 4**level)
+        _write_parents.launch((blocks(below, 4 * BLOCK), 1), 4, (nodes,), (room, level, below), (BLOCK,))
+    return Tree(nodes, ranks, top, room)
+
+
+@triton.jit
+def node_at(room: tl.tensor, level: tl.tensor, leaf: tl.tensor) -> tl.tensor:
+    return room - (room >> level) + (leaf >> 2 * level)
+
+
+@triton.jit
+def read_node(nodes: tl.tensor, node: tl.tensor, mask: tl.tensor) -> tl.tuple:
+    """A masked node is empty."""
+    fields: tl.tuple = ()
+    for field in tl.static_range(_FIELDS):
+        fields += (tl.load(nodes + node * _FIELDS + field, mask, float("inf" if field < 4 else "-inf")),)
+    return fields
+
+
+@triton.jit
+def as_box(node: tl.tuple) -> tl.tuple:
+    """Its hull and least area, which for a leaf are its box."""
+    return node[0], node[1], node[4], node[5], node[2]
+
+
+@triton.jit
+def may_suppress(node: tl.tuple, leaf: tl.tuple, threshold: tl.tensor, METRIC: tl.constexpr) -> tl.tensor:
+    part = tl.minimum(_intersection_of(as_box(node), as_box(leaf)), tl.minimum(node[6], leaf[2]))
+    whole = (node[2] + leaf[2]) - part if METRIC == _IOU else tl.minimum(node[2], leaf[2])
+    return (part > 0.0) & (part >= threshold * whole) & (node[3] <= leaf[3]) & (leaf[3] <= node[7])
+
+
+@triton.jit
+def _interleaved(cell: tl.tensor) -> tl.tensor:
+    """Its lowest 20 bits, with a 0 after each."""
+    bits = cell & 0xF_FFFF
+    bits = (bits | bits << 16) & 0x0000_FFFF_0000_FFFF
+    bits = (bits | bits << 8) & 0x00FF_00FF_00FF_00FF
+    bits = (bits | bits << 4) & 0x0F0F_0F0F_0F0F_0F0F
+    bits = (bits | bits << 2) & 0x3333_3333_3333_3333
+    return (bits | bits << 1) & 0x5555_5555_5555_5555
+
+
+@triton.jit
+def _cell(low: tl.tensor, high: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    """Adding 1.5 * 2^52 leaves the nearest whole number in the lowest bits."""
+    return _interleaved(((low + high).to(tl.float64) * scale + 6755399441055744.0).to(tl.int64, bitcast=True))
+
+
+@Kernel
+def _write_places(
+    keys: tl.tensor,
+    words: tl.tensor,
+    size: tl.tensor,
+    FLOAT64: tl.constexpr,
+    LABELLED: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Areas within a factor of four share a Z-order curve, whose cells are about 1/32 of their sides.
+
+    So the order needs no extent of the data, and no box far from the rest can spoil it.
+    """
+    ranks = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    x1, y1, x2, y2, area, label = get(locate(words, size, 0, size, FLOAT64, LABELLED), ranks, size, LABELLED)
+    octave = (area.to(tl.float32).to(tl.int32, bitcast=True) >> 24 & 127).to(tl.int64)
+    scale = (1090 - octave << 52).to(tl.float64, bitcast=True)
+    place = _cell(y1, y2, scale) << 1 | _cell(x1, x2, scale)
+    tl.store(keys + ranks, hashed(label, _HASH_BITS).to(tl.int64) << 47 | octave << 40 | place, ranks < size)
+
+
+@Kernel
+def _write_leaves(
+    nodes: tl.tensor,
+    words: tl.tensor,
+    ranks: tl.tensor,
+    size: tl.tensor,
+    FLOAT64: tl.constexpr,
+    LABELLED: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """A box that overlaps nothing makes an empty node, so none holds a NaN."""
+    leaves = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    rank = tl.load(ranks + leaves, leaves < size, 0)
+    x1, y1, x2, y2, area, label = get(locate(words, size, 0, size, FLOAT64, LABELLED), rank, size, LABELLED)
+    label = hashed(label, _HASH_BITS).to(area.dtype)
+    fields = x1, y1, area, label, x2, y2, area, label
+    for field in tl.static_range(_FIELDS):
+        value = tl.where(area > 0.0, fields[field], float("inf" if field < 4 else "-inf"))
+        tl.store(nodes + leaves * _FIELDS + field, value, leaves < size)
+
+
+@Kernel
+def _write_parents(
+    nodes: tl.tensor, room: tl.tensor, level: tl.tensor, children: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    first = 4 * (tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))
+    four: tl.tuple = ()
+    for child in tl.static_range(4):
+        four += (read_node(nodes, node_at(room, level, 0) + first + child, first + child < children),)
+    parents = nodes + (node_at(room, level + 1, 0) + first // 4) * _FIELDS
+    for field in tl.static_range(_FIELDS):
+        value = four[0][field]
+        for child in tl.static_range(1, 4):
+            value = (
+                tl.minimum(value, four[child][field]) if field < 4 else tl.maximum(value, four[child][field])
+            )
+        tl.store(parents + field, value, first < children)

@@ -1,0 +1,164 @@
+"""Sample inputs of `nms` and `batched_nms`."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from samebits.core.arrays import NARROW_FLOATS
+from samebits.core.chance import FLOAT_TYPES, IOU_THRESHOLDS, Chance
+from samebits.core.generator import Generator
+from samebits.core.samples import Case, Sample, Samples, Switch, Zeros
+
+ENGINE_SWITCHES: list[Switch] = [
+    {"nms.cpu.suppression": {"BUDGET": (0, 0)}},
+    {"nms.cpu.suppression": {"BUDGET": (3, 10), "BOXES_PER_THREAD": 20}},
+    {"nms.cuda.suppression": {"WARPS": 2, "SUPPRESSORS_PER_THREAD": 2, "MAX_PROGRAMS": 40}},
+]
+_SWITCHES: list[Switch] = [
+    *ENGINE_SWITCHES,
+    {"nms.cuda.ranking": {"MAX_BOXES_COUNTED": 0}},
+    {"nms.cuda.backend": {"MAX_LABELLED_BOXES_IN_ONE_SEGMENT": 0}},
+    {"nms.cuda.backend": {"MAX_BOXES_WITHOUT_TREE": 8, "MAX_OUTPUT_WITHOUT_TREE": 20}},
+    {"nms.cuda.pruning": {"MAX_BOXES_LEFT": 0}},
+]
+_TYPES_AND_SIZES = list(itertools.product(("float32", "float64"), (200, 20_000)))
+
+
+def threshold_pairs(
+    draw: Generator, count: int, threshold: float, dtype: DTypeLike
+) -> tuple[np.ndarray, np.ndarray, float]:
+    return draw.threshold_pairs(count, threshold, dtype), draw.distinct_scores(2 * count, dtype), threshold
+
+
+def tied_scores(draw: Generator, count: int, dtype: DTypeLike) -> tuple[np.ndarray, np.ndarray, float]:
+    return draw.detections(count, dtype), ((draw.integers(8, count) + 1) / 8).astype(dtype), 0.5
+
+
+def overflowing_boxes(draw: Generator, count: int) -> tuple[np.ndarray, np.ndarray, float]:
+    return (4 * draw.detections(count, "f8")).astype("f2"), draw.distinct_scores(count, "f2"), 0.5
+
+
+def _nms_cases(dtype: str, size: int) -> list[Case]:
+    def clusters(draw: Generator) -> tuple[np.ndarray, ...]:
+        return draw.detections(size, dtype), draw.scores(size, dtype)
+
+    def pairs(draw: Generator) -> tuple[np.ndarray, ...]:
+        return draw.threshold_pairs(size // 2, 0.7, dtype), draw.scores(size, dtype)
+
+    def bad_values(draw: Generator) -> tuple[np.ndarray, ...]:
+        return tuple(draw.spoiled(array) for array in clusters(draw))
+
+    def nested(draw: Generator) -> tuple[np.ndarray, ...]:
+        pairs = draw.threshold_pairs(size // 4, 0.7, dtype)
+        pairs[1::2, 0] -= 100  # now the larger box, it covers that fraction of the other
+        boxes = np.vstack([draw.detections(size // 2, dtype) + 100, pairs])
+        return draw.spoiled(boxes, one_in=100), draw.scores(size, dtype)
+
+    large = size > 1000
+    return [
+        Case(f"nms/clusters/{dtype}/{size}", clusters, {"iou_threshold": 0.5}, large),
+        Case(f"nms/threshold-pairs/{dtype}/{size}", pairs, {"iou_threshold": 0.7}, large),
+        Case(f"nms/bad-values/{dtype}/{size}", bad_values, {"iou_threshold": 0.45}, large),
+        Case(f"nms/ios/{dtype}/{size}", nested, {"iou_threshold": 0.7, "metric": "ios"}, large),
+    ]
+
+
+def _labelled_case(dtype: str, size: int) -> Case:
+    def inputs(draw: Generator) -> tuple[np.ndarray, ...]:
+        return draw.detections(size, dtype), draw.scores(size, dtype), draw.integers(3, size)
+
+    limited = {"iou_threshold": 0.3, "score_threshold": -0.25, "max_output": size // 4}
+    return Case(f"batched_nms/limited/{dtype}/{size}", inputs, limited, size > 1000)
+
+
+def _crowd_case(operator: str) -> Case:
+    """Large enough for a GPU to search a tree."""
+
+    def arrays(draw: Generator) -> tuple[np.ndarray, ...]:
+        detections = draw.spoiled(draw.detections(60_000, per_object=30), 500), draw.scores(60_000)
+        return detections if operator == "nms" else (*detections, draw.integers(3, 60_000))
+
+    return Case(f"{operator}/crowd/float32/60000", arrays, {"iou_threshold": 0.5}, large=True)
+
+
+def _ordinary() -> Iterator[Sample]:
+    draw = Generator(1)
+    boxes, scores = draw.detections(60), draw.scores(60)
+    yield Sample((boxes, scores, 0.5))
+    yield Sample((boxes, scores, 0.3), {"score_threshold": 0, "max_output": 5, "metric": "ios"}, "limited")
+
+
+def _ordinary_labelled() -> Iterator[Sample]:
+    draw = Generator(1)
+    yield Sample((draw.detections(60), draw.scores(60), draw.integers(3, 60), 0.5))
+
+
+def _audit(labelled: bool) -> Iterator[Sample]:
+    draw = Generator(1)
+    suppressions = {
+        "clusters": (draw.detections(600), draw.distinct_scores(600), 0.5),
+        "tied scores": tied_scores(Generator(0), 1500, "f4"),
+        **{f"pairs at IoU {iou}": threshold_pairs(Generator(0), 500, iou, "f4") for iou in (0.5, 0.8)},
+        "large float16 boxes": overflowing_boxes(Generator(0), 200),
+    }
+    for name, (boxes, scores, iou) in suppressions.items():
+        labels = draw.integers(3, len(boxes) // 2).repeat(2)  # a pair shares its label
+        yield Sample((boxes, scores, labels, iou) if labelled else (boxes, scores, iou), name=name)
+
+
+def _warmup() -> Iterator[Sample]:
+    draw = Generator(1)
+    yield Sample((draw.detections(600), draw.scores(600), 0.5), {"max_output": 1})
+
+
+def _launches(labelled: bool, zeros: Zeros, box_type: str, score_type: str) -> Iterator[Sample]:
+    """Each size has a path of its own. Labels and metrics take turns with the type of the arithmetic."""
+    float64 = box_type not in NARROW_FLOATS
+    if labelled:
+        calls = [(30_000, "iou"), (60_000, "ios") if float64 else (300, "iou")]
+    else:
+        calls = [(300, "iou")] if float64 else [(30_000, "ios"), (60_000, "iou")]
+    for size, metric in calls:
+        arrays = [zeros(box_type, size, 4), zeros(score_type, size)]
+        if labelled:
+            arrays.append(zeros(score_type if size == 30_000 else "int64", size))
+        yield Sample((*arrays, 0.5), {"metric": metric, "max_output": 9})
+
+
+def _random(labelled: bool, chance: Chance) -> Sample:
+    fixed, free, count = chance.fixed, chance.free, chance.size(chance.free([400] * 30 + [20_000, 70_000]), 0)
+    arrays = [
+        chance.boxes(count, fixed([*FLOAT_TYPES, "int32"])),
+        chance.scores(fixed([*FLOAT_TYPES, "int64", "uint8"]), count),
+    ]
+    if labelled:
+        labels = chance.draw.integers(free([1, 3, 80, 10**6]), count) * free([1, -(2**40)])
+        arrays.append(chance.tensor(labels, fixed(["int64", "int64", "int32", "float32", "bool"])))
+    options = {
+        "score_threshold": free([None, None, 0, 0.5]),
+        "max_output": free([None, None, chance.size(count, 0)]),
+        "metric": fixed(["iou", "ios"]),
+    }
+    return Sample((*arrays, free(IOU_THRESHOLDS)), options)
+
+
+NMS = Samples(
+    cases=[*(case for each in _TYPES_AND_SIZES for case in _nms_cases(*each)), _crowd_case("nms")],
+    ordinary=_ordinary,
+    audit=functools.partial(_audit, False),
+    warmup=_warmup,
+    launches=functools.partial(_launches, False),
+    random=functools.partial(_random, False),
+    switches=_SWITCHES,
+)
+BATCHED_NMS = Samples(
+    cases=[*(_labelled_case(*each) for each in _TYPES_AND_SIZES), _crowd_case("batched_nms")],
+    ordinary=_ordinary_labelled,
+    audit=functools.partial(_audit, True),
+    launches=functools.partial(_launches, True),
+    random=functools.partial(_random, True),
+    switches=_SWITCHES,
+)

@@ -1,0 +1,5 @@
+"""Correctly rounded reductions."""
+
+from samebits.ops.reduce.api import reduce
+
+__all__ = ["reduce"]

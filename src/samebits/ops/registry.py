@@ -1,0 +1,18 @@
+"""Every operator's record, in the order in which `samebits` imports the families."""
+
+import importlib
+
+from samebits.core.record import Record
+from samebits.runtime.entry import PUBLIC
+
+FAMILIES = list(dict.fromkeys(function.__module__ for function in PUBLIC.values()))
+"""The names of their packages."""
+
+RECORDS: dict[str, Record] = {
+    record.name: record
+    for family in FAMILIES
+    for record in importlib.import_module(f"{family}.record").RECORDS
+}
+"""With the helpers, which only gradients and `torch.ops` call."""
+
+PUBLIC_RECORDS = {name: record for name, record in RECORDS.items() if name in PUBLIC}

@@ -1,0 +1,148 @@
+"""`roi_align` and its gradient on the CPU: which thread does what, and on which copy of the maps.
+
+Threads own disjoint parts of the result, so their number has no say in any sum.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from samebits.ops.roi_align.cpu.kernels import LANES, transpose, visit
+from samebits.ops.roi_align.cpu.regions import Regions, describe
+from samebits.ops.roi_align.params import RoiAlignParams, Shape
+from samebits.runtime.cpu import threads
+from samebits.runtime.cpu.jit import plain, widened
+from samebits.runtime.cpu.memory import view
+from samebits.thread_limit import get_num_threads
+
+SAMPLES_PER_THREAD = 400_000  # counting each channel
+
+# The kernels want a pixel's channels side by side, so NCHW maps pass through a staging copy, a slab of
+# channels at a time. On two EPYC cores that breaks even at about 16 pixels per sample.
+PIXELS_PER_SAMPLE_WORTH_STAGING = 16
+BAND = 16  # rows of the map
+SLAB_BYTES = 2**22
+STAGING_BYTES = 48 * 10**6  # for all threads together
+
+
+def roi_align(features: Sequence[np.ndarray], boxes: np.ndarray, params: RoiAlignParams) -> np.ndarray:
+    """The result is in the type of the arithmetic."""
+    number = np.float64 if params.float64 else np.float32
+    boxes, order = plain(boxes, number), params.axes
+    result = np.empty(params.result_shape(len(boxes), features[0].shape[order[3]]), number)
+    for maps, level in zip(features, params.levels, strict=True):
+        maps = widened(maps, number).transpose(order)
+        regions = describe(boxes, maps.shape[:3], level, params)
+        result[regions.bad] = np.nan
+        _run(False, maps, result.transpose(order), regions)
+    return result
+
+
+def roi_align_backward(
+    grad: np.ndarray,
+    boxes: np.ndarray,
+    shapes: Sequence[Shape],
+    dtypes: Sequence[str],
+    params: RoiAlignParams,
+) -> list[np.ndarray]:
+    """The results are in the type of the arithmetic, whatever `dtypes` they are meant for."""
+    number = np.float64 if params.float64 else np.float32
+    boxes, bins = plain(boxes, number), widened(grad, number).transpose(params.axes)
+    results: list[np.ndarray] = []
+    for (images, height, width, channels, channels_last), level in zip(shapes, params.levels, strict=True):
+        sizes = (images, height, width, channels) if channels_last else (images, channels, height, width)
+        results.append(np.zeros(sizes, number))
+        maps = results[-1].transpose(params.axes)
+        _run(True, maps, bins, describe(boxes, maps.shape[:3], level, params))
+    return results
+
+
+def _run(backward: bool, maps: np.ndarray, bins: np.ndarray, regions: Regions) -> None:
+    rows, (images, height, width, channels) = regions.good, maps.shape
+    if not len(rows) or not channels:
+        return
+    threads_worth, images = regions.work * channels / SAMPLES_PER_THREAD, min(images, len(rows))
+    slab_bytes = LANES * height * width * maps.itemsize
+    staged = (
+        channels >= LANES
+        and maps.strides[1:3] == (width * maps.itemsize, maps.itemsize)
+        and slab_bytes <= STAGING_BYTES
+        and regions.work * PIXELS_PER_SAMPLE_WORTH_STAGING >= images * height * width
+    )
+    if not staged and threads_worth < 2:
+        _visit(backward, maps, bins, rows, regions)
+        return
+    if not backward:  # any order will do, and neighbours find each other's pixels in the cache
+        top, left = regions.extents[rows, :, 0].T
+        rows = rows[np.lexsort((left, top.clip(0, height).astype(int) // BAND, regions.images[rows]))]
+    if not backward and not staged:
+        grain = 1 + int(len(rows) / threads_worth)
+        threads.parallel_for(
+            lambda start, stop: _visit(False, maps, bins, rows[start:stop], regions), len(rows), grain
+        )
+        return
+
+    slabs_wanted = math.ceil(min(get_num_threads(), threads_worth) / images)
+    slab = LANES * math.ceil(channels / (LANES * slabs_wanted))
+    if staged:
+        slab = min(slab, LANES * max(SLAB_BYTES // slab_bytes, 1))
+    tasks = list(_tasks(rows, regions.images[rows], channels, slab))
+    if staged:
+        threads_worth = min(threads_worth, max(STAGING_BYTES * LANES // (slab * slab_bytes), 1))
+
+    def work(start: int, stop: int) -> None:
+        staging = _aligned_empty((height, width, slab), maps.dtype) if staged else None
+        for image, own_rows, part in tasks[start:stop]:
+            if staging is None:
+                _visit(backward, maps[..., part], bins[..., part], own_rows, regions)
+            else:
+                _visit_staged(backward, maps[image, ..., part], staging, bins[..., part], own_rows, regions)
+
+    threads.parallel_for(work, len(tasks), math.ceil(len(tasks) / threads_worth))
+
+
+def _tasks(
+    rows: np.ndarray, images: np.ndarray, channels: int, slab: int
+) -> Iterator[tuple[int, np.ndarray, slice]]:
+    """Each image that has regions, their rows in order, and a slab of channels."""
+    by_image = defaultdict(list)
+    for row, image in zip(rows.tolist(), images.tolist(), strict=True):
+        by_image[image].append(row)
+    for image, listed in by_image.items():
+        own_rows = np.array(listed, np.int64)
+        for first in range(0, channels, slab):
+            yield image, own_rows, slice(first, first + slab)
+
+
+def _aligned_empty(shape: tuple[int, int, int], dtype: np.dtype) -> np.ndarray:
+    """Lanes that straddle two cache lines take twice as long to read."""
+    size = shape[0] * shape[1] * shape[2] * dtype.itemsize
+    spare = np.empty(size + 64, np.uint8)
+    return spare[-spare.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def _visit(backward: bool, maps: np.ndarray, bins: np.ndarray, rows: np.ndarray, regions: Regions) -> None:
+    visit(backward, view(maps), maps.shape[1:], view(bins), bins.shape[1:3], rows, *regions[3:])
+
+
+def _visit_staged(
+    backward: bool,
+    planes: np.ndarray,
+    staging: np.ndarray,
+    bins: np.ndarray,
+    rows: np.ndarray,
+    regions: Regions,
+) -> None:
+    """`planes` is one image's, and all of `rows` lie in that image."""
+    pixels, channels = planes.shape[0] * planes.shape[1], planes.shape[2]
+    address, *strides = view(staging)
+    planar, packed = (planes.ctypes.data, planes.strides[2]), (address, strides[1])
+    if backward:
+        staging.fill(0)
+    else:
+        transpose(planar, packed, channels, pixels, regions.extents)
+    visit(backward, (address, 0, *strides), planes.shape, view(bins), bins.shape[1:3], rows, *regions[3:])
+    if backward:
+        transpose(packed, planar, pixels, channels, regions.extents)

@@ -1,0 +1,98 @@
+"""A region's samples on the CPU, listed once per axis, since a sample's y and x are independent."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.ops.roi_align import formulas
+from samebits.ops.roi_align.params import Level, RoiAlignParams
+from samebits.runtime.cpu import simd
+from samebits.runtime.cpu.formulas import compiled
+from samebits.runtime.cpu.jit import helper, kernel
+
+_in_level, _image_of, _make_axis = map(compiled, (formulas.in_level, formulas.image_of, formulas.make_axis))
+_position, _samples_near_map, _taps = map(
+    compiled, (formulas.position, formulas.samples_near_map, formulas.taps)
+)
+
+
+class Regions(NamedTuple):
+    """The regions of one level. The last three arrays have a place for every row of the boxes."""
+
+    good: np.ndarray  # their rows
+    bad: np.ndarray
+    work: int  # about how many samples lie inside the maps
+    images: np.ndarray
+    extents: np.ndarray  # (K, 2, 2): the start and the size of a bin, along y and along x
+    samples: np.ndarray  # (K, 2): per bin, along y and along x
+
+
+def describe(boxes: np.ndarray, sizes: tuple[int, ...], level: Level, params: RoiAlignParams) -> Regions:
+    """`boxes` is plain, and in the type of the arithmetic. `sizes` is the maps' images, height and width."""
+    count, options = len(boxes), (params.bins, params.ratio, int(params.aligned))
+    tables = np.empty(count, np.int64), np.empty((count, 2, 2), boxes.dtype), np.empty((count, 2), np.int64)
+    rows = np.empty(count, np.int64)
+    good, bad, work = _describe(boxes, sizes, np.array(level, boxes.dtype), *options, rows, *tables)
+    return Regions(rows[:good], rows[count - bad :], work, *tables)
+
+
+@kernel
+def _describe(
+    boxes: np.ndarray,
+    sizes: tuple[int, ...],
+    level: np.ndarray,
+    bins: tuple[int, int],
+    ratio: int,
+    aligned: int,
+    rows: np.ndarray,
+    images: np.ndarray,
+    extents: np.ndarray,
+    samples: np.ndarray,
+) -> tuple[int, int, int]:
+    """Good rows fill `rows` from the front, and bad ones from the back."""
+    good = bad = work = 0
+    for row in range(len(boxes)):
+        x1, y1, x2, y2 = boxes[row, -4], boxes[row, -3], boxes[row, -2], boxes[row, -1]
+        if not _in_level(x1, y1, x2, y2, level[1], level[2]):
+            continue
+        exists, images[row] = _image_of(simd.where(boxes.shape[1] == 5, boxes[row, 0], 0.0), sizes[0])
+        usable_y, down = _make_axis(y1, y2, level[0], aligned, bins[0], ratio)
+        usable_x, across = _make_axis(x1, x2, level[0], aligned, bins[1], ratio)
+        if exists and usable_y and usable_x:
+            extents[row, 0, 0], extents[row, 0, 1], samples[row, 0] = down
+            extents[row, 1, 0], extents[row, 1, 1], samples[row, 1] = across
+            rows[good], good = row, good + 1
+            max_y, max_x = 2 * (sizes[1] + bins[0]), 2 * (sizes[2] + bins[1])
+            work += 1 + min(down[2] * bins[0], max_y) * min(across[2] * bins[1], max_x)
+        else:
+            bad += 1
+            rows[-bad] = row
+    return good, bad, work
+
+
+@helper
+def new_taps(bins: int, samples: np.ndarray, rows: np.ndarray, side: int, like: np.ndarray) -> Any:
+    """Room for one axis of any of the regions in `rows`: each bin's first tap, byte offsets, and weights."""
+    most = 0
+    for row in rows:
+        most = max(most, samples[row, side])
+    return (
+        np.zeros(bins + 1, np.int64),
+        np.empty((bins * most, 2), np.int64),
+        np.empty((bins * most, 2), like.dtype),
+    )
+
+
+@helper
+def list_taps(taps: Any, axis: Any, pixels: int, stride: int) -> None:
+    """List the samples inside the map, whose pixels are `stride` bytes apart."""
+    firsts, offsets, weights = taps
+    count = 0
+    for bin_index in range(len(firsts) - 1):
+        first, end = _samples_near_map(axis, bin_index, pixels)
+        for sample in range(first, end):
+            inside, low, high, low_weight, high_weight = _taps(_position(axis, bin_index, sample), pixels)
+            offsets[count, 0], offsets[count, 1] = low * stride, high * stride
+            weights[count, 0], weights[count, 1] = low_weight, high_weight
+            count += inside
+        firsts[bin_index + 1] = count

@@ -1,0 +1,212 @@
+"""`roi_align` on a GPU. A program pools a run of bins, counted across regions, for some channels."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from samebits.ops.roi_align import formulas
+from samebits.ops.roi_align.cuda.regions import divided, read_region, samples_to_visit, sampling_of
+from samebits.ops.roi_align.params import NHWC, RoiAlignParams
+from samebits.runtime.cuda.formulas import compiled
+from samebits.runtime.cuda.inputs import read_number
+from samebits.runtime.cuda.launch import Kernel, blocks
+from samebits.runtime.cuda.memory import unfilled
+from samebits.runtime.cuda.outputs import write_tile
+from samebits.runtime.cuda.transpose import has_dense_planes, pack_channels
+from samebits.runtime.cuda.vectors import aligned, is_aligned, multiple, vector_width
+
+# A program's bins, the channels it takes at once, its channels in all, and its warps. Programs run in the
+# order of their channels, so that the part of the maps in use stays in the second-level cache. On an H100,
+# the benchmark's NHWC kernel takes 86 µs so, and 105 µs with all 256 channels in each program.
+PACKED_TILE = 16, 32, 128, 4  # for a pixel's channels side by side
+SPACED_TILE = 128, 1, 16, 4
+MIN_PACKED_CHANNELS = 8
+
+# NCHW maps pass through a staging copy, a slab of channels at a time, once they have this many samples per
+# pixel: the break-even on an H100. Adaptive samples can only be guessed, and the guess is high because a
+# needless copy costs little, while regions over whole maps take 14 times as long without one.
+SAMPLES_PER_PIXEL_WORTH_STAGING = 2.5
+GUESSED_ADAPTIVE_RATIO = 10
+SLAB_BYTES = 2**27
+
+_position, _taps, _blend = map(compiled, (formulas.position, formulas.taps, formulas.blend))
+
+
+class Launch(NamedTuple):
+    """A launch of `_pool`, after the arguments of `pack_channels` if it reads a staging copy."""
+
+    staged: tuple[int, tuple[int, ...], tuple[int, ...]] | None
+    grid: tuple[int, int]
+    warps: int
+    integers: tuple[Any, ...]
+    constants: tuple[Any, ...]
+    registers: int
+
+
+def roi_align(features: Sequence[torch.Tensor], boxes: torch.Tensor, params: RoiAlignParams) -> torch.Tensor:
+    box_form = boxes.shape, boxes.stride()
+    result = unfilled(features[0], params.result_shape(box_form[0][0], features[0].shape[params.axes[3]]))
+    for level, maps in enumerate(features):
+        form = maps.shape, maps.stride(), maps.element_size(), is_aligned(maps)
+        for staged, grid, warps, integers, constants, registers in _launches(*form, *box_form, level, params):
+            source = pack_channels(maps, *staged) if staged else maps
+            _pool.launch(grid, warps, (result, source, boxes), integers, constants, registers)
+            del source  # so that the next slab reuses the memory
+    return result
+
+
+@functools.lru_cache(maxsize=1024)  # planning takes as long as a small call's kernels
+def _launches(
+    shape: tuple[int, ...],
+    map_strides: tuple[int, ...],
+    value_bytes: int,
+    start_is_aligned: bool,
+    box_shape: tuple[int, ...],
+    box_strides: tuple[int, ...],
+    level: int,
+    params: RoiAlignParams,
+) -> list[Launch]:
+    sizes, strides = (tuple(values[axis] for axis in params.axes) for values in (shape, map_strides))
+    pixels, channels, bins = math.prod(sizes[:3]), sizes[3], box_shape[0] * math.prod(params.bins)
+    if not bins or not channels:
+        return []
+    sampling = sampling_of(box_shape[1], box_strides, sizes, params.levels[level], params)
+    samples = bins * (params.ratio or GUESSED_ADAPTIVE_RATIO) ** 2 / len(params.levels)
+    options = params.float64, params.ratio == 2, params.axes == NHWC, len(params.levels) > 1
+
+    def launch(first: int, count: int, staged: bool) -> Launch:
+        read = (sizes[1] * sizes[2] * count, sizes[2] * count, count, 1) if staged else strides
+        packed = read[3] == 1 and count >= MIN_PACKED_CHANNELS
+        rows, block, group, warps = PACKED_TILE if packed else SPACED_TILE
+        width = vector_width(staged or start_is_aligned, count, channels, *read[:3]) if packed else 1
+        return Launch(
+            (first * strides[3], (*sizes[:3], count), strides) if staged else None,
+            (blocks(bins, rows), blocks(count, group)),
+            warps,
+            (sampling, read, bins, count, first, channels),
+            (*options, width, rows, block, group),
+            80 if params.ratio == 2 and not (packed or params.float64) else 128,
+        )
+
+    if (
+        strides[3] == 1
+        or channels < MIN_PACKED_CHANNELS
+        or not 0 < pixels * SAMPLES_PER_PIXEL_WORTH_STAGING <= samples
+        or not has_dense_planes(sizes, strides)
+    ):
+        return [launch(0, channels, False)]
+    slab = PACKED_TILE[2] * max(SLAB_BYTES // (PACKED_TILE[2] * pixels * value_bytes), 1)
+    return [launch(first, min(slab, channels - first), True) for first in range(0, channels, slab)]
+
+
+@triton.jit
+def _add_sample(
+    totals: tl.tuple,
+    maps: tl.tensor,
+    stride: tl.tensor,
+    lanes: tl.tensor,
+    channels: tl.tensor,
+    good: tl.tensor,
+    y: tl.tuple,
+    x: tl.tuple,
+) -> tl.tuple:
+    """Add one sample to each block of channels. One that is outside reads nothing and adds +0."""
+    added: tl.tuple = ()
+    for block in tl.static_range(len(totals)):
+        channel = lanes + block * lanes.shape[1]
+        planes, mask = maps + channel * stride, (good & y[0] & x[0]) & (channel < channels)
+        corners = (
+            read_number(planes + (y[1] + x[1]), mask).to(y[3].dtype),
+            read_number(planes + (y[1] + x[2]), mask).to(y[3].dtype),
+            read_number(planes + (y[2] + x[1]), mask).to(y[3].dtype),
+            read_number(planes + (y[2] + x[2]), mask).to(y[3].dtype),
+        )
+        added += (totals[block] + _blend((y[3], y[4]), (x[3], x[4]), corners),)
+    return added
+
+
+@triton.jit
+def _offsets(axis: tl.tuple, bins: tl.tensor, sample: tl.tensor, end: tl.tensor, side: tl.tuple) -> tl.tuple:
+    """The taps of `formulas.taps`, with offsets for pixels. `side` is the map's size and stride."""
+    inside, low, high, low_weight, high_weight = _taps(_position(axis, bins, sample), side[0])
+    return inside & (sample < end), low * side[1], high * side[1], low_weight, high_weight
+
+
+@Kernel
+def _pool(
+    result: tl.tensor,
+    maps: tl.tensor,
+    boxes: tl.tensor,
+    sampling: tl.tuple,
+    strides: tl.tuple,
+    all_bins: tl.tensor,
+    channels: tl.tensor,
+    first_channel: tl.tensor,
+    all_channels: tl.tensor,
+    FLOAT64: tl.constexpr,
+    TWO_BY_TWO: tl.constexpr,  # the usual sampling ratio, unrolled
+    CHANNELS_LAST: tl.constexpr,
+    PYRAMID: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    GROUP: tl.constexpr,
+) -> None:
+    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    bins_x, per_region = sampling.bins_x.to(tl.uint32), (sampling.bins_y * sampling.bins_x).to(tl.uint32)
+    region, cell = rows.to(tl.uint32) // per_region, rows.to(tl.uint32) % per_region
+    bin_y, bin_x = (cell // bins_x).to(tl.int32), (cell % bins_x).to(tl.int32)
+    ratio = tl.full((), 2, tl.int32) if TWO_BY_TWO else sampling.ratio.to(tl.int32)
+    member, good, image, down, across = read_region(boxes, region, rows < all_bins, sampling, ratio, FLOAT64)
+    if PYRAMID:  # noqa: SIM102 (only the outer test is made while compiling)
+        if tl.max(member.to(tl.int32)) == 0:
+            return
+
+    y_side = sampling.height.to(tl.int32), multiple(strides[1].to(tl.int64), WIDTH)
+    x_side = sampling.width.to(tl.int32), multiple(strides[2].to(tl.int64), WIDTH)
+    if TWO_BY_TWO:
+        zero = tl.zeros_like(rows)
+        ys = _offsets(down, bin_y, zero, ratio, y_side), _offsets(down, bin_y, zero + 1, ratio, y_side)
+        xs = _offsets(across, bin_x, zero, ratio, x_side), _offsets(across, bin_x, zero + 1, ratio, x_side)
+    else:
+        first_y, count_y = samples_to_visit(down, bin_y, good, y_side[0])
+        first_x, count_x = samples_to_visit(across, bin_x, good & (count_y > 0), x_side[0])
+        max_y, max_x = tl.max(tl.where(count_x > 0, count_y, 0)), tl.max(count_x)
+
+    start = tl.program_id(1) * GROUP
+    own_maps = aligned(maps, start * strides[3], WIDTH) + image * multiple(strides[0].to(tl.int64), WIDTH)
+    if CHANNELS_LAST:
+        own_bins = aligned(result, first_channel + start, WIDTH) + rows.to(tl.int64) * multiple(
+            all_channels, WIDTH
+        )
+    else:
+        own_bins = result + (region.to(tl.int64) * all_channels + first_channel + start) * per_region + cell
+    channels = multiple(tl.minimum(channels - start, GROUP).to(tl.int32), WIDTH)
+    # Either way, 16 loads are in flight at once, and share the work of placing their samples.
+    BLOCKS: tl.constexpr = 1 if TWO_BY_TWO else 4
+    for first in range(0, channels, BLOCKS * BLOCK):
+        lanes = first + tl.arange(0, BLOCK)[None, :]
+        stride = strides[3] if BLOCK == 1 else 1
+        totals = (tl.zeros((ROWS, BLOCK), down[0].dtype),) * BLOCKS
+        if TWO_BY_TWO:
+            for i in tl.static_range(4):
+                totals = _add_sample(totals, own_maps, stride, lanes, channels, good, ys[i // 2], xs[i % 2])
+        else:
+            for i in range(max_y):
+                y = _offsets(down, bin_y, first_y + i, first_y + count_y, y_side)
+                for j in range(max_x):
+                    x = _offsets(across, bin_x, first_x + j, first_x + count_x, x_side)
+                    totals = _add_sample(totals, own_maps, stride, lanes, channels, good, y, x)
+        for block in tl.static_range(BLOCKS):
+            channel, total = lanes + block * BLOCK, totals[block]
+            mean = total * 0.25 if TWO_BY_TWO else divided(total, (down[2] * across[2]).to(total.dtype))
+            spacing = channel if CHANNELS_LAST else channel.to(tl.int64) * per_region
+            mean = tl.where(good, mean, float("nan"))
+            write_tile(
+                own_bins, spacing, mean, member & (channel < channels), BLOCK > 1 and not CHANNELS_LAST
+            )

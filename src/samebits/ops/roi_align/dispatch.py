@@ -1,0 +1,87 @@
+"""RoIAlign's two directions on validated arguments. One map is a pyramid of one level."""
+
+import functools
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from samebits.core.operands import Operand, deliver, given, receive, tracks_gradient
+from samebits.ops.roi_align import gradient
+from samebits.ops.roi_align.params import RoiAlignParams, Shape, axes_of, pyramid_shapes
+from samebits.runtime.backends import backends_of
+
+backend_for = backends_of("samebits.ops.roi_align")
+
+
+def pool(features: Sequence[Any], maps: tuple[Operand, ...], regions: Operand, params: RoiAlignParams) -> Any:
+    """`maps` were made of `features`."""
+    if not tracks_gradient(features):
+        return _pooled(maps, regions, params)
+    from samebits.runtime.autograd import differentiable
+
+    return differentiable(
+        gradient.MULTISCALE_ROI_ALIGN,
+        _OPS,
+        functools.partial(_pooled, maps, regions, params),
+        features=list(map(given, features, maps)),
+        boxes=regions.data,
+        layout=params.layout,
+        params=params,
+    )
+
+
+def scatter(
+    grad: Any,
+    bins: Operand,
+    regions: Operand,
+    shapes: Sequence[Shape],
+    dtypes: Sequence[str],
+    params: RoiAlignParams,
+) -> Any:
+    """The gradient of `pool` by each map. `bins` was made of `grad`."""
+    if not tracks_gradient((grad,)):
+        return _scattered(bins, regions, shapes, dtypes, params)
+    from samebits.runtime.autograd import differentiable
+
+    return differentiable(
+        gradient.MULTISCALE_ROI_ALIGN_BACKWARD,
+        _OPS,
+        functools.partial(_scattered, bins, regions, shapes, dtypes, params),
+        grad=grad,
+        boxes=regions.data,
+        layout=params.layout,
+        params=params,
+    )
+
+
+def _pooled(maps: tuple[Operand, ...], regions: Operand, params: RoiAlignParams) -> Any:
+    operands = *maps, regions
+    result = backend_for(operands).roi_align([level.data for level in maps], regions.data, params)
+    return deliver(result, operands, maps[0].dtype)
+
+
+def _scattered(
+    bins: Operand, regions: Operand, shapes: Sequence[Shape], dtypes: Sequence[str], params: RoiAlignParams
+) -> list[Any]:
+    operands = bins, regions
+    results = backend_for(operands).roi_align_backward(bins.data, regions.data, shapes, dtypes, params)
+    return [deliver(result, operands, dtype) for result, dtype in zip(results, dtypes, strict=True)]
+
+
+def _pool_op(features: Sequence[Any], boxes: Any, params: RoiAlignParams, **_: Any) -> Any:
+    return pool(
+        features, tuple([receive("grad", each) for each in features]), receive("boxes", boxes), params
+    )
+
+
+def _scatter_op(
+    grad: Any, shapes: tuple[int, ...], dtypes: str, layout: str, boxes: Any, params: RoiAlignParams
+) -> Any:
+    if layout != params.layout:
+        params = params._replace(axes=axes_of(layout))
+    bins, maps = receive("grad", grad), pyramid_shapes(shapes, params.axes)
+    regions = Operand("boxes", boxes, "", bins.gpu, False)  # only the back end looks at them again
+    return scatter(grad, bins, regions, maps, dtypes.split(), params)
+
+
+_OPS = SimpleNamespace(multiscale_roi_align=_pool_op, multiscale_roi_align_backward=_scatter_op)

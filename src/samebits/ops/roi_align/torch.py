@@ -1,0 +1,67 @@
+"""RoIAlign in `torch.ops.samebits`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.roi_align.regions import is_a_set_of_boxes
+from samebits.runtime.bindings import Binding, as_tensor, shape_of
+
+
+def _pooled(maps: Tensor, boxes: Tensor, bins: list[int], layout: str) -> Tensor:
+    shape, rows = shape_of("the maps", maps, 4), shape_of("boxes", boxes, 1, 2)[0]
+    return maps.new_empty((rows, *bins, shape[3]) if layout == "NHWC" else (rows, shape[1], *bins))
+
+
+def _fake(input: Tensor, boxes: Tensor, bins: list[int], *options: Any) -> Tensor:
+    return _pooled(input, boxes, bins, options[3] if len(options) > 3 else "NCHW")
+
+
+def _fake_backward(grad: Tensor, _boxes: Tensor, shape: list[int], *_: Any) -> Tensor:
+    return grad.new_empty(shape)
+
+
+def _fake_pyramid(features: list[Tensor], boxes: Tensor, bins: list[int], *options: Any) -> Tensor:
+    return _pooled(features[0], boxes, bins, options[5])
+
+
+def _fake_pyramid_backward(
+    grad: Tensor, _boxes: Tensor, shapes: list[int], dtypes: str, *_: Any
+) -> list[Tensor]:
+    return [
+        grad.new_empty(shapes[4 * level : 4 * level + 4], dtype=getattr(torch, name))
+        for level, name in enumerate(dtypes.split())
+    ]
+
+
+def _fake_table(boxes: list[Tensor], _images: int, wide: bool) -> Tensor:
+    return boxes[0].new_empty(
+        (sum(each.shape[0] for each in boxes), 5), dtype=torch.float64 if wide else torch.float32
+    )
+
+
+def _traced(op: Callable[..., Tensor], **arguments: Any) -> Tensor:
+    """A list with the boxes of each image becomes one table."""
+    boxes = arguments["boxes"]
+    if isinstance(boxes, (list, tuple)) and boxes and is_a_set_of_boxes(boxes[0]):
+        if "input_shape" in arguments:
+            source, images = as_tensor(arguments["grad"]), arguments["input_shape"][0]
+        else:
+            source = as_tensor(arguments["features"][0] if "features" in arguments else arguments["input"])
+            images = source.shape[0]
+        tensors = [as_tensor(each) for each in boxes]
+        arguments["boxes"] = torch.ops.samebits.join_regions(tensors, images, source.dtype == torch.float64)
+    if "output_size" in arguments and not isinstance(arguments["output_size"], (list, tuple)):
+        arguments["output_size"] = [arguments["output_size"]] * 2
+    return op(**arguments)
+
+
+BINDINGS = {
+    "roi_align": Binding(_fake, _traced),
+    "roi_align_backward": Binding(_fake_backward, _traced, waits=True),
+    "multiscale_roi_align": Binding(_fake_pyramid, _traced),
+    "multiscale_roi_align_backward": Binding(_fake_pyramid_backward, waits=True),
+    "join_regions": Binding(_fake_table),
+}

@@ -1,0 +1,1 @@
+"""What runs any operator's kernels. It knows no operator."""

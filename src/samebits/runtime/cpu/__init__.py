@@ -1,0 +1,1 @@
+"""Numba's side of the runtime: compiling and caching, threads, SIMD, and sorting."""

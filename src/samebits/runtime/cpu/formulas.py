@@ -1,0 +1,7 @@
+"""Compiles formulas with Numba."""
+
+from samebits import formulas
+from samebits.runtime.cpu import simd
+from samebits.runtime.cpu.jit import inlined
+
+compiled = formulas.compiler({name: getattr(simd, name) for name in formulas.PRIMITIVES}, inlined)

@@ -1,0 +1,48 @@
+"""How CPU code is compiled, and what its kernels may be given."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import DTypeLike
+
+from samebits.runtime.cpu import cache
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# fastmath is spelled out because a function that leaves it unset inherits its caller's.
+_OPTIONS = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: F) -> F:
+    """An entry point: called from Python, runs without the GIL, and is cached on disk."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    cache.attach(dispatcher)
+    return cast(F, dispatcher)
+
+
+def helper(function: F) -> F:
+    """A function for kernels to call. Calling it from Python is not possible."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: F) -> F:
+    """A helper for inner loops. It allocates nothing, so it does without reference counts."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)(function))
+
+
+def plain(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """`array` as contiguous, aligned, writable `dtype`: any other kind would compile each kernel again."""
+    if array.dtype == dtype and array.flags.carray:
+        return array
+    with np.errstate(invalid="ignore"):  # widening a signalling NaN
+        return array.astype(dtype, order="C")
+
+
+def widened(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """`array` as `dtype`, with any strides, for kernels that read it through `memory.view`."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(invalid="ignore"):  # widening a signalling NaN
+        return array.astype(dtype)

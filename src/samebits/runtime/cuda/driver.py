@@ -1,0 +1,103 @@
+"""The few calls of NVIDIA's driver that load a kernel, start it and wait for it.
+
+Triton's own launcher costs microseconds more for each call, and needs a C compiler.
+"""
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+MAX_PARAMETERS = 512
+
+Start = Callable[[tuple[int, int], list[int]], None]
+"""Takes a grid and the parameters, and starts a kernel in the current stream."""
+
+# A build of PyTorch without CUDA has neither, and can run only the interpreter.
+current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
+_stream_of: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+_CONFIG = "7IP16x"  # CUlaunchConfig: grid, block, shared bytes, stream, and no attributes
+_NO_CONTEXT, _OUT_OF_MEMORY = 201, 2
+_MAX_DYNAMIC_SHARED_BYTES = 8
+_PORTABLE_AND_MAPPED = 3
+
+
+class _Staging(threading.local):
+    """Where a thread lays out a launch. The driver has copied it by the time the call returns."""
+
+    def __init__(self) -> None:
+        start = struct.calcsize(_CONFIG)
+        memory = (ctypes.c_char * (start + 8 * MAX_PARAMETERS))()
+        first = ctypes.addressof(memory) + start
+        self.parts = (
+            memory,
+            (ctypes.c_void_p * MAX_PARAMETERS)(*range(first, first + 8 * MAX_PARAMETERS, 8)),
+        )
+
+
+_staging = _Staging()
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _call(device: int, name: str, *arguments: Any) -> None:
+    status = getattr(_library(), name)(*arguments)
+    if status == _NO_CONTEXT:  # a thread that has not used the device yet
+        context = ctypes.c_void_p()
+        _library().cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+        _library().cuCtxSetCurrent(context)
+        status = getattr(_library(), name)(*arguments)
+    if status:
+        text = ctypes.c_char_p()
+        _library().cuGetErrorString(status, ctypes.byref(text))
+        kind = torch.OutOfMemoryError if status == _OUT_OF_MEMORY else RuntimeError
+        raise kind(f"CUDA error in {name}: {(text.value or b'unknown').decode()}")
+
+
+def load(device: int, code: bytes, name: str, threads: int, shared_bytes: int, parameters: int) -> Start:
+    """`device` is the current one, and must be whenever the kernel is started.
+
+    Each parameter has 64 bits. Triton adds two for scratch memory, which none of our kernels reads.
+    """
+    module, function = ctypes.c_void_p(), ctypes.c_void_p()
+    _call(device, "cuModuleLoadData", ctypes.byref(module), code)
+    _call(device, "cuModuleGetFunction", ctypes.byref(function), module, name.encode())
+    _call(device, "cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
+    pack, launch = struct.Struct(f"{_CONFIG}{parameters}q").pack_into, _library().cuLaunchKernelEx
+
+    def start(grid: tuple[int, int], values: list[int]) -> None:
+        memory, addresses = _staging.parts
+        pack(memory, 0, grid[0], grid[1], 1, threads, 1, 1, shared_bytes, _stream_of(device), *values)
+        if launch(memory, function, addresses, None):  # then nothing was started
+            _call(device, "cuLaunchKernelEx", memory, function, addresses, None)
+
+    return start
+
+
+def clear(device: int, address: int, size: int) -> None:
+    """Zero `size` bytes, in the current stream of the current device."""
+    stream = ctypes.c_void_p(_stream_of(device))
+    _call(device, "cuMemsetD8Async", ctypes.c_void_p(address), 0, ctypes.c_size_t(size), stream)
+
+
+def wait(device: int) -> None:
+    """For the current stream of any device."""
+    if device == current_device():
+        _call(device, "cuStreamSynchronize", ctypes.c_void_p(_stream_of(device)))
+    else:
+        torch.cuda.current_stream(device).synchronize()
+
+
+def new_host_word(device: int) -> ctypes.c_int64:
+    """One that kernels on any device can write at its own address. It is never freed."""
+    address = ctypes.c_void_p()
+    _call(device, "cuMemHostAlloc", ctypes.byref(address), ctypes.c_size_t(8), _PORTABLE_AND_MAPPED)
+    return ctypes.c_int64.from_address(address.value or 0)

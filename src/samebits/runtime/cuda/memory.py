@@ -1,0 +1,62 @@
+"""Memory that comes cheaper than by PyTorch's usual calls."""
+
+import ctypes
+import math
+
+import torch
+
+from samebits.runtime.cuda import driver
+from samebits.runtime.cuda.launch import INTERPRETED
+
+_EMPTY = -1
+_LOOKS = range(600)  # about as long as a small call's kernels take
+
+
+def unfilled(like: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> torch.Tensor:
+    """`like.new_empty`, for a large tensor that kernels write all of, which deterministic mode would fill."""
+    if not torch.are_deterministic_algorithms_enabled():
+        return like.new_empty(*shape, dtype=dtype)
+    tensor = like.new_empty(0, dtype=dtype)
+    storage = torch.UntypedStorage(math.prod(shape) * tensor.element_size(), device=like.device)
+    return tensor.set_(storage, 0, shape)  # type: ignore[call-overload]  # the strides are optional
+
+
+def clear_start(words: torch.Tensor, count: int) -> None:
+    """Zero the first `count` of some int64 words."""
+    if INTERPRETED or (device := words.get_device()) != driver.current_device():
+        words[:count].zero_()
+    else:
+        driver.clear(device, words.data_ptr(), 8 * count)
+
+
+class Mailbox:
+    """A word of the host's memory, at `address`, for a kernel to write one count into.
+
+    That spares the copy that `item` makes, and the wait for the kernel's end.
+    """
+
+    def __init__(self, device: int) -> None:
+        self._word = ctypes.c_int64() if INTERPRETED else driver.new_host_word(device)
+        self.address, self._word.value = ctypes.addressof(self._word), _EMPTY
+
+    def collect(self, device: int) -> int:
+        """Wait for the count, and give the mailbox up. After an interrupt, no other call ever gets it."""
+        word = self._word
+        for _ in _LOOKS:
+            if word.value != _EMPTY:
+                break
+        else:
+            driver.wait(device)  # which lets other threads run, and reports a failed kernel
+        value, word.value = word.value, _EMPTY
+        _spare_mailboxes.append(self)
+        return value
+
+
+_spare_mailboxes: list[Mailbox] = []
+
+
+def mailbox(device: int) -> Mailbox:
+    try:
+        return _spare_mailboxes.pop()
+    except IndexError:
+        return Mailbox(device)

@@ -1,0 +1,84 @@
+"""The examples run, and the figures are the saved ones."""
+
+import doctest
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import samebits
+from benchmarks import chart, report
+from tests.devices import run_python
+from tools import api_page
+
+ROOT = Path(__file__).parents[2]
+PAGES = "README.md", "docs/running.md", "docs/checker.md", "docs/porting.md", "docs/pytorch.md"
+EXAMPLES = {
+    **{name: getattr(samebits, name).__doc__ for name in samebits.__all__},
+    **{name: getattr(samebits.testing, name).__doc__ for name in samebits.testing.__all__},
+    "patch_torchvision": samebits.torch.patch_torchvision.__doc__,
+    "MultiScaleRoIAlign": samebits.torch.MultiScaleRoIAlign.__doc__,
+    **{page: (ROOT / page).read_text("utf-8") for page in PAGES},
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_examples(name):
+    names = {
+        name: getattr(module, name) for module in (samebits, samebits.testing) for name in module.__all__
+    }
+    examples = doctest.DocTestParser().get_doctest(EXAMPLES[name], names, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert attempted > 0
+    assert failed == 0
+
+
+@pytest.mark.parametrize(
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name
+)
+def test_every_example_runs_and_every_link_leads_somewhere(page):
+    text = page.read_text("utf-8")
+    assert ">>> " not in text or page.relative_to(ROOT).as_posix() in (*PAGES, "docs/api.md")
+    for program in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(program, {})
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_benchmark_page_shows_the_saved_results(device):
+    (run,) = json.loads((ROOT / "benchmarks" / "results" / f"{device}.json").read_bytes())["runs"]
+    assert report.table(run) in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+
+
+def test_the_api_page_is_that_of_the_docstrings():
+    """`python -m tools.api_page` writes it."""
+    assert api_page.PAGE.read_text("utf-8") == api_page.page()
+
+
+def test_the_benchmark_names_each_row_under_its_target():
+    (run,) = json.loads((ROOT / "benchmarks" / "results" / "cpu.json").read_bytes())["runs"]
+    rows = [run["rows"][0] | {"goals": goals} for goals in ([1, 10**6], [0, 0], None)]
+    (line,) = report.under_target({"rows": rows})
+    assert f"{rows[0]['operator']}, {rows[0]['input']}" in line
+
+
+def test_the_chart_shows_the_saved_results():
+    drawn = (ROOT / "docs" / "speed.svg").read_text("utf-8")
+    assert drawn == chart.chart()
+    assert len(re.findall('class="(?:faster|slower)"', drawn)) == 2 * len(chart.HEADLINES) - 1
+
+
+@pytest.mark.full
+def test_the_benchmark_command_prints_what_it_saves(tmp_path):
+    output = tmp_path / "result.json"
+    printed = run_python("-m", "benchmarks", "--device", "cpu", "--only", "coffee", "--output", output)
+    saved = json.loads(output.read_bytes())
+    assert saved["format_version"] == 1
+    assert [row["operator"] for row in saved["runs"][0]["rows"]] == ["nms", "batched_nms"]
+    assert report.table(saved["runs"][0]) in printed

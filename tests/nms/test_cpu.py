@@ -1,0 +1,132 @@
+"""The CPU's shortcuts, on both sides of each switch, never change a result."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies as st
+
+import samebits
+from samebits import reference
+from samebits.core.generator import Generator
+from samebits.ops.nms.cpu import suppression
+from samebits.runtime.cpu import simd
+from tests.devices import assert_same_bytes
+
+
+@pytest.fixture
+def always_grid(monkeypatch):
+    monkeypatch.setattr(suppression, "BUDGET", (0, 0))
+
+
+thresholds = st.sampled_from([0, 1e-45, 1e-30, 1e-3, 0.1, 0.3, 0.5, 0.7, 0.99, 1 - 2**-24]) | st.floats(0, 1)
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("always_grid")
+@settings(max_examples=500)
+@given(
+    seed=st.integers(0, 2**32),
+    dtype=st.sampled_from(["f4", "f8"]),
+    threshold=thresholds,
+    scales=st.tuples(*[st.sampled_from([1, 1, 1e-3, 1e-22, 1e-40, 1e-160, 1e16, 1e35, 1e150])] * 2),
+    offset=st.sampled_from([0, -300, 1e7, 1e15]),
+    spoil=st.booleans(),
+    metric=st.sampled_from(["iou", "ios"]),
+)
+def test_the_grid_misses_nothing_at_any_scale(seed, dtype, threshold, scales, offset, spoil, metric):
+    draw = Generator(seed)
+    with np.errstate(all="ignore"):
+        boxes = ((draw.detections(250, "f8") + offset) * np.tile(scales, 2)).astype(dtype)
+    boxes, scores = draw.spoiled(boxes, 50) if spoil else boxes, draw.scores(250)
+    expected = reference.nms(boxes, scores, threshold, metric=metric)
+    assert_same_bytes(samebits.nms(boxes, scores, threshold, metric=metric), expected)
+
+
+@pytest.mark.usefixtures("always_grid")
+@pytest.mark.parametrize("threshold", [0, 0.5, 0.99])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_grid_finds_boxes_of_any_size_inside_each_other(threshold, seed):
+    draw = Generator(seed)
+    corners, sides = (
+        draw.uniform(0, 3000, 2000, 2),
+        draw.uniform(1, 2, 2000, 2) * 2.0 ** draw.integers(11, 2000, 2),
+    )
+    boxes, scores = np.hstack([corners, corners + sides / 4]).astype("f4"), draw.scores(2000)
+    expected = reference.nms(boxes, scores, threshold, metric="ios")
+    assert_same_bytes(samebits.nms(boxes, scores, threshold, metric="ios"), expected)
+
+
+@pytest.mark.usefixtures("always_grid")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("threshold", [0.05, 0.25, 0.5, 0.75, 0.95])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_grid_reaches_the_farthest_box_that_can_be_suppressed(dtype, threshold, axis):
+    """A box flush with one edge of a box 1/threshold times as long has the farthest centre and area."""
+    pairs = 600
+    draw = Generator(1)
+    corner = np.stack([np.arange(pairs) % 25, np.arange(pairs) // 25], 1) * 12 + draw.uniform(0, 1, pairs, 2)
+    long = np.hstack([corner, corner + draw.uniform(7, 10, pairs, 2)])
+    short = long.copy()
+    kept_share = threshold * (1 + draw.uniform(-1e-5, 3e-5, pairs))
+    short[:, 2 + axis] = long[:, axis] + (long[:, 2 + axis] - long[:, axis]) * kept_share
+    # Scans run a register past their end, which would hide a short reach. Copies fill that register.
+    boxes = np.repeat(np.vstack([long, short]), simd.WIDTH + 1, axis=0).astype(dtype)
+    scores = draw.scores(len(boxes))
+    assert_same_bytes(samebits.nms(boxes, scores, threshold), reference.nms(boxes, scores, threshold))
+
+
+@pytest.mark.parametrize("budget", [(0, 0), (5, 0), (4, 60), (4, 10**6)])
+@pytest.mark.parametrize("limit", [2, 3, 50, None])
+def test_picking_and_the_grid_agree(monkeypatch, budget, limit):
+    monkeypatch.setattr(suppression, "BUDGET", budget)
+    draw = Generator(2)
+    boxes, scores = draw.spoiled(draw.detections(700), 60), draw.scores(700)
+    assert_same_bytes(
+        samebits.nms(boxes, scores, 0.4, max_output=limit), reference.nms(boxes, scores, 0.4)[:limit]
+    )
+
+
+@pytest.mark.usefixtures("always_grid")
+@pytest.mark.parametrize("far", [[1e7], [-1e6, 1e9, 1e12, -1e15]])
+def test_the_grid_finds_pairs_that_lie_far_from_the_rest(far):
+    draw = Generator(5)
+    boxes = draw.detections(2000, "f8")
+    boxes[: 2 * len(far)] = np.repeat(boxes[: len(far)] + np.array(far)[:, None], 2, axis=0)
+    scores = draw.scores(2000)
+    assert_same_bytes(samebits.nms(boxes, scores, 0.5), reference.nms(boxes, scores, 0.5))
+
+
+@settings(max_examples=60)
+@given(
+    per_object=st.sampled_from([2, 400, 5000]),
+    limit=st.integers(1, 60),
+    score_type=st.sampled_from(["f4", "f8"]),
+    score_threshold=st.sampled_from([None, 0.0, 0.9]),
+)
+def test_stopping_early_looks_as_far_as_it_must(per_object, limit, score_type, score_threshold):
+    draw = Generator(limit)
+    arrays = (
+        draw.detections(5000, per_object=per_object),
+        draw.scores(5000, score_type),
+        draw.integers(2, 5000),
+    )
+    whole = samebits.batched_nms(*arrays, 0.3, score_threshold=score_threshold)
+    assert_same_bytes(
+        samebits.batched_nms(*arrays, 0.3, score_threshold=score_threshold, max_output=limit), whole[:limit]
+    )
+
+
+def test_keys_that_differ_only_in_their_last_bits():
+    draw = Generator(3)
+    scores = np.append(1 + draw.integers(50, 999) * 2.0**-52, -1e300)
+    labels = np.append(2**62 + draw.integers(3, 999), -(2**63))
+    arrays = draw.detections(1000), scores, labels
+    assert_same_bytes(samebits.batched_nms(*arrays, 0.5), reference.batched_nms(*arrays, 0.5))
+
+
+@pytest.mark.parametrize("count", [1, 2, 7])
+def test_any_thread_count(monkeypatch, count):
+    monkeypatch.setattr("samebits.thread_limit._chosen", count)
+    monkeypatch.setattr(suppression, "BOXES_PER_THREAD", 20)
+    draw = Generator(4)
+    arrays = draw.detections(1500, per_object=60), draw.scores(1500), draw.integers(40, 1500) ** 2 // 100
+    assert_same_bytes(samebits.batched_nms(*arrays, 0.5), reference.batched_nms(*arrays, 0.5))

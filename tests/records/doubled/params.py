@@ -1,0 +1,3 @@
+"""The limits of `doubled`."""
+
+MAX_VALUES = 2**30

@@ -1,0 +1,1 @@
+"""Commands for whoever works on samebits. CONTRIBUTING.md says when to use each."""
