@@ -49,7 +49,7 @@ def _joined(boxes: Sequence[Any], images: int, float64: bool) -> Operand:
     else:
         torch = sys.modules["torch"]
         table = parts[0].data.new_empty((sum(counts), 5), dtype=getattr(torch, dtype))
-        torch.cat([part.data.detach().to(table.dtype) for part in parts], out=table[:, 1:])
-        for image, column in enumerate(table[:, 0].split(counts)):
+        torch.cat([part.data.detach().to(table.dtype) for part in parts], out=table.narrow(1, 1, 4))
+        for image, column in enumerate(table.select(1, 0).split_with_sizes(counts)):
             column.fill_(image)  # copying the numbers from the host would wait for the device
     return Operand("boxes", table, dtype, parts[0].gpu, any(part.is_tensor for part in parts))

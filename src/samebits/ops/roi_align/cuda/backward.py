@@ -71,9 +71,12 @@ def roi_align_backward(
         ]
 
     results, all_bins = [], None if float64 else _packed(grad, params)
+    # The passes share their scratch memory, since allocating takes as long as a launch.
+    words = max([part.sections.end for _, passes in plans for part in passes])
+    scratch = unfilled(boxes, (blocks(words, 2),), torch.int64)
     for shape, dtype, sampling, (extents, passes) in zip(shapes, dtypes, samplings, plans, strict=True):
         for part in passes:
-            scratch = list_contributions(boxes, extents, sampling, part, float64)
+            list_contributions(scratch, boxes, extents, sampling, part, float64)
             if part is passes[0]:  # only now, so that the device has work meanwhile
                 result = totals = _new_gradient(grad, shape, dtype)
             if not part.is_last and totals.element_size() == 2:  # sums stay in float32 between chunks
@@ -82,7 +85,7 @@ def roi_align_backward(
             _add_up(
                 (result if part.is_last else totals, totals, bins, scratch), shape, sampling, part, float64
             )
-            del scratch, bins  # so that the next pass reuses the memory
+            del bins  # so that the next pass reuses the memory
         results.append(result)
     return results
 

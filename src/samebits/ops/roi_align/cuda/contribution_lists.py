@@ -24,7 +24,6 @@ from samebits.ops.roi_align.cuda.contribution_plan import EXTENT_FIELDS, Pass
 from samebits.ops.roi_align.cuda.regions import SamplingParams, read_region
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.launch import Kernel, blocks
-from samebits.runtime.cuda.memory import unfilled
 
 HITS = 32
 TILE_HEIGHT, TILE_WIDTH, REGIONS_AT_ONCE = 8, 16, 512
@@ -37,11 +36,15 @@ _position, _taps = map(compiled, (formulas.position, formulas.taps))
 
 
 def list_contributions(
-    boxes: torch.Tensor, extents: torch.Tensor | None, sampling: SamplingParams, part: Pass, float64: bool
-) -> torch.Tensor:
-    """Scratch memory that holds the lists of one pass."""
+    scratch: torch.Tensor,
+    boxes: torch.Tensor,
+    extents: torch.Tensor | None,
+    sampling: SamplingParams,
+    part: Pass,
+    float64: bool,
+) -> None:
+    """Write the lists of one pass into `scratch`, whatever it held."""
     window, chunk, sections, _, _ = part
-    scratch = unfilled(boxes, (blocks(sections.end, 2),), torch.int64)
     tensors = scratch, boxes, scratch if extents is None else extents
     _count_hits.launch((chunk.regions, 1), 1, tensors, (sections, sampling, chunk), (float64, HITS))
     _reserve_places.launch(
@@ -58,7 +61,6 @@ def list_contributions(
         (sections, sampling, chunk, window),
         (float64, contribution_plan.divides(sampling), HITS),
     )
-    return scratch
 
 
 @triton.jit
