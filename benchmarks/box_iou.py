@@ -17,6 +17,7 @@ _LIBRARIES = {"samebits": samebits, "torchvision": torchvision.ops}
 
 def cases(_workloads: Path | None) -> Iterator[Case]:
     draw = Generator(1)
+    draw.bits(156_670)  # NMS's rows use the start of this stream, and the saved figures are for what follows
 
     def in_one_image(count: int) -> np.ndarray:
         corners = draw.uniform(0, 700, count, 2)
