@@ -96,3 +96,14 @@ def test_box_iou_sums_long_rows_in_order(device, height, width):
     by_first, by_second = iou_gradients(device, first, second, grad)
     assert_same_bytes(by_first, reference.box_iou_backward(grad, first, second))
     assert_same_bytes(by_second, reference.box_iou_backward(grad.T, second, first))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_later_write_to_cpu_boxes_leaves_the_gradient_as_it_was(dtype):
+    boxes = torch.from_numpy(overlapping(8, "f4")).to(dtype)
+    own, partners = boxes[:4].clone().requires_grad_(), boxes[4:].clone()
+    (expected,) = torch.autograd.grad(samebits.box_iou(own, partners).sum(), own)
+    total = samebits.box_iou(own, partners).sum()
+    partners.zero_()
+    assert expected.any()
+    assert_same_bytes(as_numpy(torch.autograd.grad(total, own)[0]), as_numpy(expected))

@@ -56,9 +56,14 @@ def _form_of(array: Any) -> Form:
 
 def _snapshot(value: Any) -> Any:
     """Autograd notices a later write to a GPU tensor. It cannot watch NumPy, so CPU arrays are copied."""
-    if isinstance(value, Tensor):
-        return value.detach() if value.is_cuda else value.detach().clone()
-    return value.copy()
+    if not isinstance(value, Tensor):
+        return value.copy()
+    if value.is_cuda:
+        return value.detach()
+    if value.dtype is torch.bfloat16:  # NumPy has none
+        return value.detach().clone()
+    # After a large `clone`, PyTorch's threads spin for milliseconds on the cores that ours need.
+    return torch.from_numpy(value.numpy(force=True).copy())
 
 
 class _Eager(torch.autograd.Function):
