@@ -53,6 +53,8 @@ def test_ctrl_c_ends_a_command_and_loses_nothing(tmp_path, function, stall):
 
 
 def test_an_interrupted_call_leaves_no_count_for_the_next(monkeypatch):
+    pytest.importorskip("triton")
+
     def interrupt(*_):
         raise KeyboardInterrupt
 
