@@ -8,7 +8,7 @@ import pytest
 from hypothesis import strategies as st
 
 from samebits import reference
-from tests.devices import assert_same_bytes
+from tests.devices import CPU, assert_same_bytes
 
 
 def recorded(family, pattern):
@@ -32,6 +32,13 @@ def replay(device, operator, path):
 def assert_as_the_reference(device, operator, arrays, **options):
     expected = getattr(reference, operator)(*arrays, **options)
     assert_same_bytes(device.call(operator, *arrays, **options), expected)
+
+
+def assert_as_the_reference_on_the_cpu(call, grid_at_once):
+    with pytest.MonkeyPatch.context() as patch:
+        if grid_at_once:
+            patch.setattr("samebits.ops.nms.cpu.suppression.BUDGET", (0, 0))
+        assert_as_the_reference(CPU, *call[:2], **call[2])
 
 
 @st.composite

@@ -6,8 +6,15 @@ from hypothesis import given, settings, strategies as st
 
 import samebits
 from samebits.core.generator import Generator
-from tests.devices import CPU, GPU, assert_same_bytes, needs_gpu
-from tests.heads.mxnet import assert_as_the_reference, chosen, recorded, replay, varied
+from tests.devices import GPU, assert_same_bytes, needs_gpu
+from tests.heads.mxnet import (
+    assert_as_the_reference,
+    assert_as_the_reference_on_the_cpu,
+    chosen,
+    recorded,
+    replay,
+    varied,
+)
 
 
 @pytest.mark.full_if_interpreted
@@ -70,10 +77,7 @@ def test_proposals_feed_roi_align():
 @settings(max_examples=200)
 @given(proposal_calls(13), st.booleans())
 def test_any_options_on_the_cpu(call, grid_at_once):
-    with pytest.MonkeyPatch.context() as patch:
-        if grid_at_once:
-            patch.setattr("samebits.ops.nms.cpu.suppression.BUDGET", (0, 0))
-        assert_as_the_reference(CPU, *call[:2], **call[2])
+    assert_as_the_reference_on_the_cpu(call, grid_at_once)
 
 
 @pytest.mark.full_if_interpreted
