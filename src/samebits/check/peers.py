@@ -61,8 +61,8 @@ def _opencv() -> Functions:
 
 
 def corner_and_size(boxes: np.ndarray) -> np.ndarray:
-    float64 = boxes.astype(np.float64)
-    return np.hstack([float64[:, :2], float64[:, 2:] - float64[:, :2]])
+    widened = boxes.astype(np.float64)
+    return np.hstack([widened[:, :2], widened[:, 2:] - widened[:, :2]])
 
 
 def _positive(scores: np.ndarray) -> np.ndarray:

@@ -81,8 +81,8 @@ def differing(expected: Held, found: Held, tolerance: Tolerance | None) -> np.nd
     differs = np.asarray(one.view(f"u{one.itemsize}") != other.view(f"u{one.itemsize}"))
     if tolerance is None or not expected.is_float:
         return differs
-    float64 = one.astype(np.float64)
-    near = np.abs(other - float64) <= tolerance.atol + tolerance.rtol * np.abs(float64)
+    widened = one.astype(np.float64)
+    near = np.abs(other - widened) <= tolerance.atol + tolerance.rtol * np.abs(widened)
     near |= floats.ulps_between(one, other, expected.dtype) <= tolerance.ulps
     near &= np.isfinite(one) & np.isfinite(other)
     return np.asarray(differs & ~near & ~(np.isnan(one) & np.isnan(other)))

@@ -32,20 +32,14 @@ def run_diff(paths: tuple[Path, Path], settings: Settings, in_json: bool) -> Sta
     drift = _drift(a, b)
     status = status_of(bool(found_changes), [])
     if in_json:
-        variants = {
+        kept = {
             name: {"file": str(path), "kept": len(each.kept)}
             for name, path, each in zip("AB", paths, outputs, strict=True)
         }
         listed = [change._asdict() for change in found_changes]
         typer.echo(
             as_json(
-                {
-                    "ok": status == Status.SAME,
-                    "rows": len(a.scores),
-                    **variants,
-                    **drift,
-                    "differences": listed,
-                }
+                {"ok": status == Status.SAME, "rows": len(a.scores), **kept, **drift, "differences": listed}
             )
         )
         return status

@@ -51,10 +51,8 @@ def decode_boxes(
     if tracks_gradient((deltas,)):
         from samebits.runtime.autograd import differentiable
 
-        compute, arrays = (
-            functools.partial(_decoded, operands, sizes, params),
-            {"deltas": deltas, "anchors": operands[1].data},
-        )
+        compute = functools.partial(_decoded, operands, sizes, params)
+        arrays = {"deltas": deltas, "anchors": operands[1].data}
         return differentiable(gradient.DECODE_BOXES, _OPS, compute, **arrays, sizes=sizes, params=params)
     return _decoded(operands, sizes, params)
 
