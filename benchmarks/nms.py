@@ -38,12 +38,15 @@ def cases(workloads: Path | None) -> Iterator[Case | Growth]:
 
 
 def _case(
-    operator: str, name: str, arrays: tuple[np.ndarray, ...], goals: Goals, every_peer: bool = False
+    operator: str,
+    name: str,
+    arrays: tuple[np.ndarray, ...],
+    goals: Goals,
+    every_peer: bool = False,
+    threshold: float = IOU_THRESHOLD,
 ) -> Case:
     def prepare(library: str, device: str | None) -> Call:
-        return functools.partial(
-            getattr(_LIBRARIES[library], operator), *placed(device, *arrays), IOU_THRESHOLD
-        )
+        return functools.partial(getattr(_LIBRARIES[library], operator), *placed(device, *arrays), threshold)
 
     return Case(
         operator,
@@ -81,7 +84,7 @@ def _worst_cases(count: int) -> Iterator[Case]:
         return np.stack([x, y, x + side, y + side], 1).astype("f4")
 
     x, y = index % 316 * 12, index // 316 * 12
-    huge = index % (count // 8) == 0
+    huge, far = index % (count // 8) == 0, index % 2 * 2**22
     # In the chain, only the next box overlaps by more than the threshold, and each fate hangs on the last.
     layouts = {
         "all disjoint": (squares(x, y, 10), shuffled),
@@ -91,9 +94,16 @@ def _worst_cases(count: int) -> Iterator[Case]:
             squares(x * ~huge, y * ~huge, np.where(huge, 4000 + index, 3)),
             shuffled + huge,
         ),
+        "disjoint, in two far groups": (squares(x + far, y + far, 10), shuffled),
     }
+    goals: Goals = {"cpu": (1, 1), "cuda": (1, 1)}
     for name, arrays in layouts.items():
-        yield _case("nms", name, arrays, {"cpu": (1, 1), "cuda": (1, 1)})
+        yield _case("nms", name, arrays, goals)
+    crossed = squares(x, y, 10)
+    crossed[:2] = [0, 1895, 6400, 1895.01], [1895, 0, 1895.01, 6400]  # their area is of the others' size
+    yield _case(
+        "nms", "disjoint, with two hairlines, at threshold 0", (crossed, shuffled), goals, threshold=0
+    )
 
 
 def _growing_boxes(per_object: int | None, size: int, device: str | None) -> Call:

@@ -34,9 +34,9 @@ def assert_as_the_reference(device, operator, arrays, **options):
     assert_same_bytes(device.call(operator, *arrays, **options), expected)
 
 
-def assert_as_the_reference_on_the_cpu(call, grid_at_once):
+def assert_as_the_reference_on_the_cpu(call, tree_at_once):
     with pytest.MonkeyPatch.context() as patch:
-        if grid_at_once:
+        if tree_at_once:
             patch.setattr("samebits.ops.nms.cpu.suppression.BUDGET", (0, 0))
         assert_as_the_reference(CPU, *call[:2], **call[2])
 

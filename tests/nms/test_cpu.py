@@ -1,5 +1,6 @@
 """The CPU's shortcuts, on both sides of each switch, never change a result."""
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
@@ -7,13 +8,15 @@ from hypothesis import given, settings, strategies as st
 import samebits
 from samebits import reference
 from samebits.core.generator import Generator
-from samebits.ops.nms.cpu import suppression
+from samebits.ops.nms.cpu import curve, suppression
 from samebits.runtime.cpu import simd
+from samebits.runtime.cpu.radix import ROW_MASK
 from tests.devices import assert_same_bytes
+from tests.nms.placements import PLACEMENTS
 
 
 @pytest.fixture
-def always_grid(monkeypatch):
+def always_tree(monkeypatch):
     monkeypatch.setattr(suppression, "BUDGET", (0, 0))
 
 
@@ -21,7 +24,7 @@ thresholds = st.sampled_from([0, 1e-45, 1e-30, 1e-3, 0.1, 0.3, 0.5, 0.7, 0.99, 1
 
 
 @pytest.mark.full
-@pytest.mark.usefixtures("always_grid")
+@pytest.mark.usefixtures("always_tree")
 @settings(max_examples=500)
 @given(
     seed=st.integers(0, 2**32),
@@ -32,7 +35,7 @@ thresholds = st.sampled_from([0, 1e-45, 1e-30, 1e-3, 0.1, 0.3, 0.5, 0.7, 0.99, 1
     spoil=st.booleans(),
     metric=st.sampled_from(["iou", "ios"]),
 )
-def test_the_grid_misses_nothing_at_any_scale(seed, dtype, threshold, scales, offset, spoil, metric):
+def test_the_tree_misses_nothing_at_any_scale(seed, dtype, threshold, scales, offset, spoil, metric):
     draw = Generator(seed)
     with np.errstate(all="ignore"):
         boxes = ((draw.detections(250, "f8") + offset) * np.tile(scales, 2)).astype(dtype)
@@ -41,10 +44,10 @@ def test_the_grid_misses_nothing_at_any_scale(seed, dtype, threshold, scales, of
     assert_same_bytes(samebits.nms(boxes, scores, threshold, metric=metric), expected)
 
 
-@pytest.mark.usefixtures("always_grid")
+@pytest.mark.usefixtures("always_tree")
 @pytest.mark.parametrize("threshold", [0, 0.5, 0.99])
 @pytest.mark.parametrize("seed", range(4))
-def test_the_grid_finds_boxes_of_any_size_inside_each_other(threshold, seed):
+def test_the_tree_finds_boxes_of_any_size_inside_each_other(threshold, seed):
     draw = Generator(seed)
     corners, sides = (
         draw.uniform(0, 3000, 2000, 2),
@@ -55,28 +58,28 @@ def test_the_grid_finds_boxes_of_any_size_inside_each_other(threshold, seed):
     assert_same_bytes(samebits.nms(boxes, scores, threshold, metric="ios"), expected)
 
 
-@pytest.mark.usefixtures("always_grid")
+@pytest.mark.usefixtures("always_tree")
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("threshold", [0.05, 0.25, 0.5, 0.75, 0.95])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_the_grid_reaches_the_farthest_box_that_can_be_suppressed(dtype, threshold, axis):
+def test_the_tree_reaches_the_farthest_box_that_can_be_suppressed(dtype, threshold, axis):
     """A box flush with one edge of a box 1/threshold times as long has the farthest centre and area."""
-    pairs = 600
+    pairs = 350
     draw = Generator(1)
     corner = np.stack([np.arange(pairs) % 25, np.arange(pairs) // 25], 1) * 12 + draw.uniform(0, 1, pairs, 2)
     long = np.hstack([corner, corner + draw.uniform(7, 10, pairs, 2)])
     short = long.copy()
     kept_share = threshold * (1 + draw.uniform(-1e-5, 3e-5, pairs))
     short[:, 2 + axis] = long[:, axis] + (long[:, 2 + axis] - long[:, axis]) * kept_share
-    # Scans run a register past their end, which would hide a short reach. Copies fill that register.
-    boxes = np.repeat(np.vstack([long, short]), simd.WIDTH + 1, axis=0).astype(dtype)
+    # Copies give each box a leaf of its own, whose hull leaves no slack.
+    boxes = np.repeat(np.vstack([long, short]), 2 * simd.WIDTH, axis=0).astype(dtype)
     scores = draw.scores(len(boxes))
     assert_same_bytes(samebits.nms(boxes, scores, threshold), reference.nms(boxes, scores, threshold))
 
 
 @pytest.mark.parametrize("budget", [(0, 0), (5, 0), (4, 60), (4, 10**6)])
 @pytest.mark.parametrize("limit", [2, 3, 50, None])
-def test_picking_and_the_grid_agree(monkeypatch, budget, limit):
+def test_picking_and_the_tree_agree(monkeypatch, budget, limit):
     monkeypatch.setattr(suppression, "BUDGET", budget)
     draw = Generator(2)
     boxes, scores = draw.spoiled(draw.detections(700), 60), draw.scores(700)
@@ -85,14 +88,52 @@ def test_picking_and_the_grid_agree(monkeypatch, budget, limit):
     )
 
 
-@pytest.mark.usefixtures("always_grid")
+@pytest.mark.usefixtures("always_tree")
 @pytest.mark.parametrize("far", [[1e7], [-1e6, 1e9, 1e12, -1e15]])
-def test_the_grid_finds_pairs_that_lie_far_from_the_rest(far):
+def test_the_tree_finds_pairs_that_lie_far_from_the_rest(far):
     draw = Generator(5)
     boxes = draw.detections(2000, "f8")
     boxes[: 2 * len(far)] = np.repeat(boxes[: len(far)] + np.array(far)[:, None], 2, axis=0)
     scores = draw.scores(2000)
     assert_same_bytes(samebits.nms(boxes, scores, 0.5), reference.nms(boxes, scores, 0.5))
+
+
+@pytest.mark.usefixtures("always_tree")
+@pytest.mark.parametrize("count", [2, 7, 8, 9, 31, 32, 33, 64, 65, 512, 513])
+@pytest.mark.parametrize("empty", [0, 1, 9, 600])
+def test_trees_of_each_height_and_fullness(count, empty):
+    """Ranked along a chain, each box's fate hangs on the one before it in its batch."""
+    x = np.arange(count, dtype="f4")
+    boxes = np.stack([x, 0 * x, x + 4, 0 * x + 4], 1)
+    boxes[:empty, 2] = -1
+    assert_same_bytes(samebits.nms(boxes, -x, 0.5), reference.nms(boxes, -x, 0.5))
+
+
+@pytest.mark.usefixtures("always_tree")
+@pytest.mark.parametrize("metric", ["iou", "ios"])
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_the_tree_misses_nothing_however_boxes_are_placed(placement, metric):
+    draw = Generator(6)
+    boxes, scores = PLACEMENTS[placement](draw.detections(1500, "f8")), draw.scores(1500)
+    expected = reference.nms(boxes, scores, 0, metric=metric)
+    assert_same_bytes(samebits.nms(boxes, scores, 0, metric=metric), expected)
+
+
+@numba.njit
+def ordered(table, size):
+    return curve.ordered(table, size)
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_and_its_leaves_stay_tight(placement):
+    """What a search costs, without a clock: how many leaves' hulls a box meets."""
+    corners = Generator(7).uniform(0, 1200, 4000, 2)
+    boxes = PLACEMENTS[placement](np.hstack([corners, corners + 10]))
+    table = np.vstack([boxes.T, (boxes[:, 2:] - boxes[:, :2]).prod(1)])
+    leaves = boxes[ordered(np.ascontiguousarray(table), 4000) & ROW_MASK].reshape(-1, simd.WIDTH, 4)
+    low, high = leaves[..., :2].min(1), leaves[..., 2:].max(1)
+    meetings = ((boxes[:, None, :2] < high) & (low < boxes[:, None, 2:])).all(2).sum(1)
+    assert 1 <= meetings.mean() < 4
 
 
 @settings(max_examples=60)

@@ -11,6 +11,7 @@ import torch
 import samebits
 from samebits.core.generator import Generator
 from tests.devices import CPU, GPU, assert_same_bytes, family_module, needs_gpu, run_python
+from tests.nms.placements import PLACEMENTS
 
 
 def detections(size, seed=1, labels=3, score_type="f4"):
@@ -71,6 +72,14 @@ def test_the_tree_misses_nothing_at_any_scale(dtype, scale, threshold, metric):
     boxes = draw.spoiled(((draw.detections(90, "f8") - 70) * scale).astype(dtype), 80)
     arguments = boxes, draw.scores(90), threshold
     assert_same_bytes(GPU.nms(*arguments, metric=metric), CPU.nms(*arguments, metric=metric))
+
+
+@needs_gpu
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_nor_however_boxes_are_placed(placement):
+    draw = Generator(5)
+    arguments = PLACEMENTS[placement](draw.detections(60_000, "f8")), draw.scores(60_000), 0.3
+    assert_same_bytes(GPU.nms(*arguments, metric="ios"), CPU.nms(*arguments, metric="ios"))
 
 
 @pytest.mark.usefixtures("only_the_tree")

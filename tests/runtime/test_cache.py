@@ -74,7 +74,7 @@ def digests():
     ("file", "old", "new", "changed"),
     [
         pytest.param(
-            "ops/nms/cpu/grid.py", "import math", "import math\n\n# Moves every line.", set(), id="a comment"
+            "ops/nms/cpu/curve.py", "import math", "import math\n\n# Moves every line.", set(), id="a comment"
         ),
         pytest.param("ops/nms/params.py", "2**24", "2**25", set(), id="a constant that no kernel uses"),
         pytest.param(
@@ -85,7 +85,11 @@ def digests():
             id="a constant of params",
         ),
         pytest.param(
-            "ops/nms/cpu/grid.py", "2.0**-12", "2.0**-11", RUNS_NMS | HEADS, id="a constant of another family"
+            "ops/nms/cpu/curve.py",
+            "TIE = 32",
+            "TIE = 33",
+            RUNS_NMS | HEADS,
+            id="a constant of another family",
         ),
         pytest.param(
             "ops/roi_align/formulas.py", "upper + (", "upper - (", {"roi_align.visit"}, id="a formula"

@@ -77,6 +77,11 @@ def size_of_key(context: Any, keys: Any, less: Any) -> Any:
 
 
 @intrinsic
+def multiply(context: Any, a: Any, b: Any) -> Any:
+    return a(a, b), lambda _, builder, __, pair: builder.mul(*pair)
+
+
+@intrinsic
 def less(context: Any, a: Any, b: Any) -> Any:
     return Lanes(types.boolean, a.width)(a, b), lambda _, builder, __, pair: builder.icmp_signed("<", *pair)
 

@@ -3,11 +3,10 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from samebits.ops.box_iou.cpu.box_table import AREA, get_lanes
+from samebits.formulas import iou
+from samebits.ops.box_iou.cpu.box_table import AREA
 from samebits.ops.nms import formulas
-from samebits.ops.nms.formulas import IOS, IOU
+from samebits.ops.nms.formulas import IOS, IOU, PIXEL_IOU
 from samebits.runtime.cpu import simd
 from samebits.runtime.cpu.formulas import compiled
 from samebits.runtime.cpu.jit import inlined
@@ -17,6 +16,7 @@ SUPPRESSED = -math.inf  # stands in for the area, which no box has negative
 _by_iou, _by_ios, _by_pixels = map(
     compiled, (formulas.suppresses, formulas.suppresses_by_ios, formulas.suppresses_by_pixels)
 )
+_intersection_of, _pixel_parts = map(compiled, (iou.intersection_of, formulas.pixel_intersection_and_union))
 
 
 @inlined
@@ -28,10 +28,15 @@ def suppresses(box: Any, others: Any, test: tuple[int, float]) -> Any:
 
 
 @inlined
-def suppress_run(table: np.ndarray, start: int, stop: int, box: Any, test: tuple[int, float]) -> None:
-    """Mark the boxes in columns `start` to `stop` that `box` suppresses, and up to a register beyond."""
-    for column in range(start, stop, simd.WIDTH):
-        others = get_lanes(table, column)
-        # Adding 0 changes no area. It keeps LLVM from making a masked store, which doubles the time on AMD.
-        area = simd.where(suppresses(box, others, test), SUPPRESSED, others[AREA] + 0.0)
-        simd.store(table, AREA, column, area)
+def may_suppress(box: Any, hulls: Any, greatest_areas: Any, test: tuple[int, float]) -> Any:
+    """Whether `box` may suppress any of the boxes that each of `hulls` holds. Its area is their least.
+
+    Rounding is monotonic. So the intersection with any of them is at most that with the hull, and at most
+    either area. With that bound and the least area, the denominator's formula gives at most that box's.
+    And a quotient that rounds to more than the threshold t has a numerator of at least round(t * U).
+    """
+    metric, threshold = test
+    part = _pixel_parts(box, hulls)[0] if metric == PIXEL_IOU else _intersection_of(box, hulls)
+    part = simd.minimum(part, simd.minimum(greatest_areas, box[AREA]))
+    whole = simd.minimum(hulls[AREA], box[AREA]) if metric == IOS else (hulls[AREA] + box[AREA]) - part
+    return (part > 0.0) & (threshold * whole <= part)

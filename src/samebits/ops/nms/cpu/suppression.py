@@ -6,16 +6,14 @@ of equal keys the earlier in the list. So rows that are already ranked need no k
 
 import numpy as np
 
-from samebits.ops.box_iou.cpu.box_table import AREA, get_box
-from samebits.ops.nms.cpu import grid
-from samebits.ops.nms.cpu.pairs import SUPPRESSED
+from samebits.ops.nms.cpu import tree
 from samebits.ops.nms.cpu.picking import KEY, ROW, new_tables, pick
 from samebits.ops.nms.params import OverlapThreshold
 from samebits.runtime.cpu import threads
 from samebits.runtime.cpu.jit import kernel
 from samebits.runtime.cpu.radix import ROW_BITS, ROW_MASK, by_key
 
-# The budget of `pick`, after which the rest is sorted and goes into a grid. On an EPYC with AVX-512, a box
+# The budget of `pick`, after which the rest is sorted and goes into a tree. On an EPYC with AVX-512, a box
 # costs about 250 times as much there as in one pass.
 BUDGET = 4, 250
 BOXES_PER_THREAD = 4000
@@ -67,8 +65,8 @@ def suppress(
         for place, word in enumerate(by_key(words)):
             words[place] = word & ROW_MASK
         return min(size, limit)
-    table, tags, gridded = new_tables(boxes, words, metric)
-    if threshold < 0:  # then boxes need not meet, and no grid can find them
+    table, tags, spare = new_tables(boxes, words, metric)
+    if threshold < 0:  # then boxes need not meet, and no tree can find them
         trusted, worth = 1, size + 1
     count, size = pick(table, tags, size, words, limit, test, (trusted, worth))
     if size == 0:
@@ -77,18 +75,4 @@ def suppress(
     order = words[count : count + size]  # kept rows are written no further on than these are read
     for place in range(size):
         order[place] = np.int64(tags[KEY, place]) << ROW_BITS | place
-    order, index, slots = by_key(order), grid.new_grid(size), np.empty(size, np.int32)
-    used = grid.build(index, table, size, test, gridded, slots)
-    for word in order:
-        column = np.uint64(word & ROW_MASK)
-        slot = slots[column]
-        if slot != grid.NOT_INDEXED:
-            if gridded[AREA, slot] == SUPPRESSED:
-                continue
-            # This also marks the box itself, whose fate is settled and never read again.
-            grid.suppress_near(index, used, gridded, get_box(gridded, slot), test)
-        words[count] = tags[ROW, column]
-        count += 1
-        if count == limit:
-            break
-    return count
+    return count + tree.suppress(table, tags[ROW], by_key(order), spare, words[count:limit], test)

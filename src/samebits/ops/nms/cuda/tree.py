@@ -1,7 +1,7 @@
 """A tree over a ranked table's boxes, in which a box finds its suppressors without meeting the rest.
 
-The leaves are the boxes, sorted by label, size and place. A node sums up four of the level below: their hull,
-and the range of their areas and of their labels' hashes. The order only decides how tight those are.
+The leaves are the boxes, sorted by label, size, shape and place. A node sums up four of the level below: their
+hull, and the range of their areas and of their labels' hashes. The order only decides how tight those are.
 
 Why no suppression is missed: rounding is monotonic. So a box's rounded intersection with any leaf is at most
 that with the hull, and at most either area. With that bound and the node's least area, the union's formula
@@ -39,9 +39,10 @@ class Tree(NamedTuple):
 def build(table: BoxTable) -> Tree:
     """`table` has one segment."""
     words, size, float64, labelled = table.words, table.columns, table.float64, table.labelled
-    grid, keys = (blocks(size, BLOCK), 1), words.new_empty(size)
+    grid, keys = (blocks(size, BLOCK), 1), words.new_empty(2, size)
     _write_places.launch(grid, 4, (keys, words), (size,), (float64, labelled, BLOCK))
-    ranks, top = keys.sort(stable=True)[1], max((size - 1).bit_length() - 1, 0) // 2
+    ranks = keys[0].sort(stable=True)[1]
+    ranks, top = ranks[keys[1][ranks].sort(stable=True)[1]], max((size - 1).bit_length() - 1, 0) // 2
     room = 2 * blocks(size, 1 << top) << top
     nodes = words.new_empty(room, _FIELDS.value, dtype=torch.float64 if float64 else torch.float32)
     _write_leaves.launch(grid, 4, (nodes, words, ranks), (size,), (float64, labelled, BLOCK))
@@ -80,8 +81,8 @@ def may_suppress(node: tl.tuple, leaf: tl.tuple, threshold: tl.tensor, METRIC: t
 
 @triton.jit
 def _interleaved(cell: tl.tensor) -> tl.tensor:
-    """Its lowest 20 bits, with a 0 after each."""
-    bits = cell & 0xF_FFFF
+    """Its lowest 31 bits, with a 0 after each."""
+    bits = cell & 0x7FFF_FFFF
     bits = (bits | bits << 16) & 0x0000_FFFF_0000_FFFF
     bits = (bits | bits << 8) & 0x00FF_00FF_00FF_00FF
     bits = (bits | bits << 4) & 0x0F0F_0F0F_0F0F_0F0F
@@ -92,7 +93,12 @@ def _interleaved(cell: tl.tensor) -> tl.tensor:
 @triton.jit
 def _cell(low: tl.tensor, high: tl.tensor, scale: tl.tensor) -> tl.tensor:
     """Adding 1.5 * 2^52 leaves the nearest whole number in the lowest bits."""
-    return _interleaved(((low + high).to(tl.float64) * scale + 6755399441055744.0).to(tl.int64, bitcast=True))
+    return ((low + high).to(tl.float64) * scale + 6755399441055744.0).to(tl.int64, bitcast=True)
+
+
+@triton.jit
+def _octave(value: tl.tensor) -> tl.tensor:
+    return (value.to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255).to(tl.int64)
 
 
 @Kernel
@@ -104,16 +110,21 @@ def _write_places(
     LABELLED: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Areas within a factor of four share a Z-order curve, whose cells are about 1/32 of their sides.
+    """Like sizes and shapes share a Z-order curve, whose cells are about 1/32 of their sides.
 
-    So the order needs no extent of the data, and no box far from the rest can spoil it.
+    So the order needs no extent of the data, and no box far from the rest can spoil it. A key has two words,
+    the lower first: in one, the curve would repeat, and mingle groups that lie a whole period apart.
     """
     ranks = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     x1, y1, x2, y2, area, label = get(locate(words, size, 0, size, FLOAT64, LABELLED), ranks, size, LABELLED)
-    octave = (area.to(tl.float32).to(tl.int32, bitcast=True) >> 24 & 127).to(tl.int64)
-    scale = (1090 - octave << 52).to(tl.float64, bitcast=True)
-    place = _cell(y1, y2, scale) << 1 | _cell(x1, x2, scale)
-    tl.store(keys + ranks, hashed(label, _HASH_BITS).to(tl.int64) << 47 | octave << 40 | place, ranks < size)
+    level = _octave(area) >> 1  # areas within a factor of 4, and then ratios of the sides within one of 32
+    shape = tl.minimum(tl.maximum(_octave(x2 - x1) - _octave(y2 - y1) + 17, 0) // 5, 7)
+    scale = (1090 - level << 52).to(tl.float64, bitcast=True)
+    x, y = _cell(x1, x2, scale), _cell(y1, y2, scale)
+    tl.store(keys + ranks, _interleaved(y) << 1 | _interleaved(x), ranks < size)
+    far = (_interleaved(y >> 31) << 1 | _interleaved(x >> 31)) & 0x1F_FFFF_FFFF
+    kind = hashed(label, _HASH_BITS).to(tl.int64) << 10 | level << 3 | shape
+    tl.store(keys + size + ranks, kind << 37 | far, ranks < size)
 
 
 @Kernel

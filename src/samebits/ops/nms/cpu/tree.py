@@ -1,0 +1,172 @@
+"""A spatial index that finds every box a kept box can suppress, wherever the boxes lie.
+
+A *block* is a few registers in a row. A leaf's has a lane for each of its boxes, in the order of `curve`. In
+a node's, each lane sums up one block below: its hull, and its least and its greatest area. The tree only
+chooses which pairs meet the formula, and `pairs.may_suppress` says why it misses none.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from samebits.ops.box_iou.cpu.box_table import AREA, get_box, new_rows, put_box
+from samebits.ops.nms.cpu import curve
+from samebits.ops.nms.cpu.pairs import SUPPRESSED, may_suppress, suppresses
+from samebits.runtime.cpu import integer_lanes, lane_tuples, memory, simd
+from samebits.runtime.cpu.jit import helper, inlined
+from samebits.runtime.cpu.radix import ROW_MASK
+from samebits.runtime.cpu.simd import WIDTH
+
+_LEAF, _NODE = 5 * WIDTH, 6 * WIDTH  # numbers in a block
+_AREAS, _GREATEST_AREAS = AREA * WIDTH, 5 * WIDTH
+
+# One search waits at each level for the level above. So several boxes search together, breadth first, in a
+# queue whose entries are `block << _MEMBER_BITS | member`. Leaves are numbered first, and the root last.
+_MEMBER_BITS = 5
+_BATCH = 1 << _MEMBER_BITS
+
+
+@inlined
+def _put(blocks: np.ndarray, slot: int, numbers: Any) -> None:
+    for field, number in enumerate(numbers):
+        blocks[np.uint64(slot + field * WIDTH)] = number
+
+
+@inlined
+def _box_at(leaves: np.ndarray, slot: int) -> Any:
+    x1, y1 = leaves[np.uint64(slot)], leaves[np.uint64(slot + WIDTH)]
+    x2, y2 = leaves[np.uint64(slot + 2 * WIDTH)], leaves[np.uint64(slot + 3 * WIDTH)]
+    return x1, y1, x2, y2, leaves[np.uint64(slot + _AREAS)]
+
+
+@inlined
+def _lanes_at(blocks: np.ndarray, start: int) -> Any:
+    """The first five registers of a block."""
+    like, place = memory.zeros(blocks[0], WIDTH), (np.intp(blocks.ctypes.data), WIDTH * blocks.itemsize)
+    return lane_tuples.read((like, like, like, like, like), place, start)
+
+
+@inlined
+def _greatest_areas(nodes: np.ndarray, start: int) -> Any:
+    return _lanes_at(nodes, start + WIDTH)[AREA]
+
+
+@inlined
+def _least(lanes: Any) -> Any:
+    return -simd.greatest(0.0 - lanes)
+
+
+@helper
+def _fill_leaves(table: np.ndarray, slots: np.ndarray, leaves: np.ndarray) -> int:
+    """`slots[column]` becomes the place in `leaves` of that box's first number. Returns the leaves in use."""
+    order = curve.ordered(table, len(slots))
+    count = (len(order) + WIDTH - 1) // WIDTH
+    for column in range(len(slots)):  # boxes that overlap nothing share a slot past the last leaf
+        slots[column] = count * _LEAF
+    _put(leaves, count * _LEAF, (0.0, 0.0, 0.0, 0.0, 0.0))
+    for leaf in range(count):
+        for lane in range(WIDTH):  # copies of the last box fill the last leaf
+            column = np.uint64(order[np.uint64(min(leaf * WIDTH + lane, len(order) - 1))] & ROW_MASK)
+            slots[column] = leaf * _LEAF + lane
+            _put(leaves, leaf * _LEAF + lane, get_box(table, column))
+    return count
+
+
+@helper
+def _new_nodes(leaves: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes over `count` leaves, and the number of each one's first child."""
+    room = count // (WIDTH - 1) + 2 * WIDTH
+    nodes, first_children = new_rows(1, room * _NODE, leaves[0])[0], np.empty(room, np.int32)
+    first, end = 0, count
+    while end - first > 1:
+        parents = (end - first + WIDTH - 1) // WIDTH
+        for place in range(parents * WIDTH):
+            parent, lane, child = end - count + place // WIDTH, place % WIDTH, min(first + place, end - 1)
+            if child < count:
+                x1, y1, x2, y2, small = _lanes_at(leaves, child * _LEAF)
+                large = small
+            else:
+                x1, y1, x2, y2, small = _lanes_at(nodes, (child - count) * _NODE)
+                large = _greatest_areas(nodes, (child - count) * _NODE)
+            slot = parent * _NODE + lane
+            _put(nodes, slot, (_least(x1), _least(y1), simd.greatest(x2), simd.greatest(y2), _least(small)))
+            nodes[slot + _GREATEST_AREAS] = simd.greatest(large) if first + place < end else 0
+            first_children[parent] = first + place - lane
+        first, end = end, end + parents
+    return nodes, first_children[: end - count]
+
+
+@inlined
+def _search(
+    tree: Any, leaf_count: int, batch: np.ndarray, size: int, queue: np.ndarray, test: tuple[int, float]
+) -> tuple[int, int]:
+    """Returns the part of `queue` that has the leaves which `batch` must meet, member by member."""
+    nodes, first_children = tree
+    whole, address = memory.zeros(queue[0], WIDTH), (np.intp(queue.ctypes.data), np.intp(0))
+    steps = integer_lanes.multiply(simd.lane_numbers(whole), simd.convert(_BATCH, whole))
+    head, tail = 0, size if leaf_count else 0
+    for member in range(tail):
+        queue[member] = (leaf_count + len(first_children) - 1) << _MEMBER_BITS | member
+    while head < tail and queue[np.uint64(head)] >> _MEMBER_BITS >= leaf_count:
+        entry = np.int64(queue[np.uint64(head)])
+        node, member = (entry >> _MEMBER_BITS) - leaf_count, entry & (_BATCH - 1)
+        box, hulls = get_box(batch, member), _lanes_at(nodes, node * _NODE)
+        is_near = may_suppress(box, hulls, _greatest_areas(nodes, node * _NODE), test)
+        first = simd.convert(first_children[np.uint64(node)] << _MEMBER_BITS | member, whole)
+        lane_tuples.write(lane_tuples.packed((integer_lanes.add(steps, first),), is_near), address, tail)
+        head, tail = head + 1, tail + integer_lanes.count(is_near)
+    return head, tail
+
+
+@inlined
+def _mark(leaves: np.ndarray, start: int, box: Any, lives: bool, test: tuple[int, float]) -> None:
+    others = _lanes_at(leaves, start)
+    mark = simd.where(lives, simd.convert(SUPPRESSED, others[AREA]), others[AREA])
+    # Adding 0 changes no area. It keeps LLVM from making a masked store, which doubles the time on AMD.
+    areas = simd.where(suppresses(box, others, test), mark, others[AREA] + 0.0)
+    lane_tuples.write((areas,), (np.intp(leaves.ctypes.data), np.intp(0)), start + _AREAS)
+
+
+@helper
+def suppress(
+    table: np.ndarray,
+    rows: np.ndarray,
+    order: np.ndarray,
+    spare: np.ndarray,
+    kept: np.ndarray,
+    test: tuple[int, float],
+) -> int:
+    """Write the `rows` of the kept columns into `kept`, as far as it reaches. Returns their number.
+
+    `order` has a word for each box of `table`, best first. `spare` is another table of that size.
+    """
+    slots, leaves = np.empty(len(order), np.int32), spare.reshape(-1)
+    leaf_count = _fill_leaves(table, slots, leaves)
+    tree = _new_nodes(leaves, leaf_count)
+    queue = np.empty((leaf_count + len(tree[1])) * _BATCH + WIDTH, np.int32)
+    batch, (columns, fates, is_kept) = np.empty((5, _BATCH), table.dtype), np.empty((3, _BATCH), np.uint32)
+    count = place = 0
+    while place < len(order):
+        size = 0
+        while size < _BATCH and place < len(order):
+            member, column = np.uint64(size), np.uint64(order[np.uint64(place)] & ROW_MASK)
+            columns[member], fates[member] = column, slots[column] + _AREAS
+            size, place = size + (leaves[fates[member]] != SUPPRESSED), place + 1
+        for member in range(np.uint64(size)):
+            put_box(batch, member, _box_at(leaves, fates[member] - _AREAS))
+            is_kept[member] = True
+
+        previous, lives = -1, True
+        for turn in range(*_search(tree, leaf_count, batch, size, queue, test)):
+            entry = np.int64(queue[np.uint64(turn)])
+            own = entry & (_BATCH - 1)
+            # A box also marks itself, so only its fate before its first leaf counts.
+            lives = simd.where(own == previous, lives, leaves[fates[own]] != SUPPRESSED)
+            is_kept[own], previous = lives, own
+            _mark(leaves, (entry >> _MEMBER_BITS) * _LEAF, get_box(batch, own), lives, test)
+        for member in range(np.uint64(size)):
+            kept[np.uint64(count)] = rows[columns[member]]
+            count += is_kept[member]
+            if count == len(kept):
+                return count
+    return count
