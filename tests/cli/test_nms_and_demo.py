@@ -221,3 +221,68 @@ def test_replacing_a_file_keeps_its_link_and_permissions(folder):
     run("nms link.json -o link.json")
     assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o600)
     assert json.loads(real.read_bytes()) == RECORDS[:1]
+
+
+@pytest.mark.parametrize(
+    ("role", "name"),
+    [("labels", name) for name in ("class", "cls", "Category", "pred_classes", "class_ids")]
+    + [("image", name) for name in ("img_id", "batch_idx", "frame_id")],
+)
+@pytest.mark.parametrize("shape", [(4,), (4, 1)])
+def test_a_column_under_a_usual_name_is_used_or_ignored_only_on_request(folder, role, name, shape):
+    (folder / "in.npz").write_bytes(archive(**{role: None, name: ARRAYS[role].reshape(shape)}))
+    refusal = run("nms in.npz -o out.npz")
+    assert (refusal.exit_code, (folder / "out.npz").exists()) == (1, False)
+    assert f"pass --{role} {name} to use it, or --{role} none" in refusal.stderr
+    assert run(f"nms in.npz -o out.npz --{role} {name}").output == "Kept 3 of 4 boxes in out.npz\n"
+    assert run(f"nms in.npz -o out.npz --{role} none").output == "Kept 2 of 4 boxes in out.npz\n"
+
+
+@pytest.mark.parametrize(
+    "column", [np.uint8([1, 1, 2, 1]), np.float32([[1], [1], [2], [1]]), ARRAYS["labels"]]
+)
+def test_any_other_column_that_could_be_the_labels_is_pointed_out(folder, column):
+    (folder / "in.npz").write_bytes(content := archive(labels=None, art=column))
+    result = run("nms in.npz -o out.npz")
+    assert result.stdout == "Kept 2 of 4 boxes in out.npz\n"
+    assert "'art' could hold the labels: pass --labels art" in result.stderr
+    assert "could hold the labels" in run("diff in.npz in.npz").stderr
+    assert (run("nms in.npz -o in.npz").exit_code, (folder / "in.npz").read_bytes()) == (1, content)
+    for option, count in (("--labels art", 3), ("--labels none", 2), ("--class-agnostic", 2)):
+        assert run(f"nms in.npz -o out.npz {option}").output == f"Kept {count} of 4 boxes in out.npz\n"
+
+
+def test_columns_that_could_not_are_not(folder):
+    others = {"angle": np.float32([0, 0.5, 1, 2]), "width": np.full(4, 640), "points": np.eye(4, dtype=int)}
+    (folder / "in.npz").write_bytes(archive(labels=None, image=None, **others))
+    assert run("nms in.npz -o out.npz").output == "Kept 1 of 4 boxes in out.npz\n"
+    assert "--image must name one of ['boxes'" in run("nms in.npz -o out.npz --image page").stderr
+
+
+def test_class_agnostic_needs_no_labels(folder):
+    records = [{name: value for name, value in each.items() if name != "category_id"} for each in RECORDS]
+    (folder / "in.json").write_text(json.dumps(records))
+    (folder / "in.npz").write_bytes(archive(labels=None, cls=ARRAYS["labels"]))
+    assert "Kept 3 of 5" in run("nms in.json -o out.json --class-agnostic").output
+    assert "Kept 2 of 4" in run("nms in.npz -o out.npz --class-agnostic").output
+
+
+@pytest.mark.parametrize("field", ["image_id", "category_id"])
+def test_one_coco_id_in_two_spellings(folder, field):
+    def outcome(*ids):
+        (folder / "in.json").write_text(json.dumps([{**RECORDS[0], field: each} for each in ids]))
+        return run("nms in.json -o out.json").output
+
+    assert "Kept 1 of 2" in outcome(1, 1.0)
+    assert "Kept 3 of 3" in outcome(1, "2", "1.jpg")
+    for ids in ((1.0, "1"), ("1.0", 1), (1.0, 1, "1"), (1, "000001"), (1e21, "1e+21")):
+        assert "use one spelling" in outcome(*ids)
+
+
+def test_text_from_a_file_never_reaches_the_terminal_as_a_command(folder):
+    (folder / "a\x07.npz").write_bytes(archive())
+    (folder / "b.npz").write_bytes(archive(labels=np.array(["\x1b]0;é\x9b\nRow"] * 2 + ["dog", "cat"])))
+    printed = CliRunner().invoke(app, ["diff", "a\x07.npz", "b.npz"], color=True).output
+    assert r"cat in A and \x1b]0;é\x9b\nRow in B" in printed
+    assert printed.replace("\n", "").isprintable()
+    assert r"cannot read c\x07.npz" in run("nms c\x07.npz -o out.npz").output

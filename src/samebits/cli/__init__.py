@@ -9,9 +9,10 @@ import typer
 
 from samebits.cli.audit import Request, run_audit
 from samebits.cli.check import run_check
+from samebits.cli.columns import Columns
 from samebits.cli.demo import run_demo
 from samebits.cli.diff import run_diff
-from samebits.cli.files import FileError
+from samebits.cli.files import FileError, printable
 from samebits.cli.interrupts import end_at_once
 from samebits.cli.nms import Settings, suppress_file
 from samebits.cli.verdicts import Status, chosen_operators
@@ -29,6 +30,8 @@ app = typer.Typer(
 Iou = Annotated[float, typer.Option(help="Suppress a box at an IoU greater than this.")]
 ScoreThreshold = Annotated[float | None, typer.Option(help="Keep only scores greater than this.")]
 ClassAgnostic = Annotated[bool, typer.Option("--class-agnostic", help="Suppress across labels.")]
+Labels = Annotated[str | None, typer.Option(help="The array or field that holds the labels, or none.")]
+Image = Annotated[str | None, typer.Option(help="The array or field that holds the image ids, or none.")]
 Devices = Annotated[
     list[str] | None,
     typer.Option("--device", help="cpu, cuda or cuda:N. May be repeated. Default: all here."),
@@ -47,17 +50,23 @@ def _reporting_errors(status: int = 1) -> Iterator[None]:
     try:
         yield
     except FileError as error:
-        typer.echo(f"error: {error}", err=True)
+        typer.echo(printable(f"error: {error}"), err=True)
         raise typer.Exit(status) from None
 
 
-def _settings(iou: float, score_threshold: float | None = None, class_agnostic: bool = False) -> Settings:
+def _settings(
+    iou: float,
+    score_threshold: float | None = None,
+    class_agnostic: bool = False,
+    labels: str | None = None,
+    image: str | None = None,
+) -> Settings:
     try:
         overlap_threshold("--iou", iou, "iou", float64=True)
         real_number("--score-threshold", score_threshold or 0.0)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
-    return Settings(iou, score_threshold, class_agnostic)
+    return Settings(iou, score_threshold, class_agnostic, Columns(labels, image, not class_agnostic))
 
 
 @app.command("demo")
@@ -81,11 +90,15 @@ def nms_command(
     iou: Iou = 0.5,
     score_threshold: ScoreThreshold = None,
     class_agnostic: ClassAgnostic = False,
+    labels: Labels = None,
+    image: Image = None,
 ) -> None:
     """Run NMS on a file of detections, per image and label, keeping all other fields."""
     with _reporting_errors():
-        kept, total = suppress_file(file, output, _settings(iou, score_threshold, class_agnostic))
-    typer.echo(f"Kept {kept:,} of {total:,} boxes in {output}")
+        kept, total = suppress_file(
+            file, output, _settings(iou, score_threshold, class_agnostic, labels, image)
+        )
+    typer.echo(printable(f"Kept {kept:,} of {total:,} boxes in {output}"))
 
 
 @app.command("check")
@@ -121,6 +134,8 @@ def audit_command(
         list[Path] | None, typer.Option("--input", help="Also run NMS on this .npz. May be repeated.")
     ] = None,
     iou: Annotated[float, typer.Option(help="The IoU threshold for --input.")] = 0.5,
+    labels: Labels = None,
+    image: Image = None,
     html: Annotated[Path | None, typer.Option(help="Also write the findings as one page.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Print the evidence too.")] = False,
     in_json: Json = False,
@@ -130,7 +145,12 @@ def audit_command(
     Exits with 0 if nothing differs, 1 if anything does, and 3 if something that was asked for is absent.
     """
     request = Request(
-        peers or [], chosen_operators(operators), devices, files or [], _settings(iou).iou_threshold
+        peers or [],
+        chosen_operators(operators),
+        devices,
+        files or [],
+        _settings(iou).iou_threshold,
+        Columns(labels, image),
     )
     with _reporting_errors(Status.UNUSABLE):
         raise typer.Exit(run_audit(request, html, in_json, verbose))
@@ -143,6 +163,8 @@ def diff_command(
     iou: Iou = 0.5,
     score_threshold: ScoreThreshold = None,
     class_agnostic: ClassAgnostic = False,
+    labels: Labels = None,
+    image: Image = None,
     in_json: Json = False,
 ) -> None:
     """Say why each detection that NMS keeps from only one of two files is kept there.
@@ -150,4 +172,6 @@ def diff_command(
     Exits with 0 if both keep the same detections, and 1 if not.
     """
     with _reporting_errors(Status.UNUSABLE):
-        raise typer.Exit(run_diff((a, b), _settings(iou, score_threshold, class_agnostic), in_json))
+        raise typer.Exit(
+            run_diff((a, b), _settings(iou, score_threshold, class_agnostic, labels, image), in_json)
+        )

@@ -15,7 +15,8 @@ from samebits.check.audit import Audit, audited, own_peer
 from samebits.check.operators import OPERATORS
 from samebits.check.page import page
 from samebits.cli.audit_text import audit_json, audit_text
-from samebits.cli.files import FileError, reading, replacing
+from samebits.cli.columns import Columns
+from samebits.cli.files import FileError, printable, reading, replacing, warn_of
 from samebits.cli.nms import groups_of
 from samebits.cli.npz import NpzDetections
 from samebits.cli.verdicts import Status, chosen_devices, is_chosen, status_of, with_progress
@@ -28,6 +29,7 @@ class Request(NamedTuple):
     devices: list[str] | None
     files: list[Path]
     iou_threshold: float
+    columns: Columns
 
 
 def run_audit(request: Request, html: Path | None, in_json: bool, verbose: bool) -> Status:
@@ -38,7 +40,7 @@ def run_audit(request: Request, html: Path | None, in_json: bool, verbose: bool)
     devices, absent = chosen_devices(request.devices)
     samples = {name: list(operator.record.samples.audit()) for name, operator in OPERATORS.items()}
     for path in request.files:
-        for name, sample in _from_file(path, request.iou_threshold).items():
+        for name, sample in _from_file(path, request.iou_threshold, request.columns).items():
             samples[name].append(sample)
     with contextlib.redirect_stdout(sys.stderr):  # what a peer prints is no part of the report
         chosen, gaps = _peers(request, devices)
@@ -74,14 +76,15 @@ def run_audit(request: Request, html: Path | None, in_json: bool, verbose: bool)
     return status
 
 
-def _from_file(path: Path, iou_threshold: float) -> dict[str, Sample]:
+def _from_file(path: Path, iou_threshold: float, columns: Columns) -> dict[str, Sample]:
     with reading(path):
-        found = NpzDetections(path)
+        found = NpzDetections(path, columns)
+        warn_of(path, found.doubts)
         samebits.nms(found.boxes, found.scores, iou_threshold, max_output=0)  # refuses what is no input
     groups = np.unique(groups_of(found, class_agnostic=False), return_inverse=True)[1]
     return {
-        "nms": Sample((found.boxes, found.scores, iou_threshold), name=path.name),
-        "batched_nms": Sample((found.boxes, found.scores, groups, iou_threshold), name=path.name),
+        "nms": Sample((found.boxes, found.scores, iou_threshold), name=printable(path.name)),
+        "batched_nms": Sample((found.boxes, found.scores, groups, iou_threshold), name=printable(path.name)),
     }
 
 

@@ -1,22 +1,30 @@
 """Detections as COCO results: a JSON list of objects with image_id, category_id, bbox and score."""
 
 import json
+import re
 import reprlib
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from samebits.cli.columns import NONE, Columns
+
 MAX_BYTES = 2 * 2**30
 
 _NUMBERS = (int, float)  # compared by exact type, which leaves out bool
+_SPELT_NUMBER = re.compile(r"\s*[-+]?\d+(\.\d*)?\s*")
 
 
 class CocoResults:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, wanted: Columns) -> None:
         self._records = records = _read_records(path)
+        self.doubts: list[str] = []  # a missing field is refused
+        fields = wanted.image or "image_id", wanted.labels or ("category_id" if wanted.needs_labels else NONE)
+        ids = [field for field in fields if field != NONE]
         for number, record in enumerate(records, 1):
-            if problem := _problem_with(record):
+            if problem := _problem_with(record, ids):
                 raise ValueError(f"detection {number} of {len(records)} {problem}")
         try:
             self.boxes = np.array([record["bbox"] for record in records], np.float64).reshape(-1, 4)
@@ -25,19 +33,27 @@ class CocoResults:
             raise ValueError("a bbox or score is too large for float64") from None
         with np.errstate(all="ignore"):
             self.boxes[:, 2:] += self.boxes[:, :2]
-        self.images = self._numbered("image_id")
-        self.labels = self._numbered("category_id")
+        self.images, self.labels = map(self._numbered, fields)
 
     def write(self, rows: np.ndarray, stream: BinaryIO) -> None:
         stream.write(json.dumps([self._records[row] for row in rows.tolist()]).encode() + b"\n")
 
     def _numbered(self, field: str) -> np.ndarray:
         """The field's distinct values, counted from 0."""
+        if field == NONE:
+            return np.zeros(len(self._records), np.int64)
         numbers: dict[Any, int] = {}
         column = [numbers.setdefault(record[field], len(numbers)) for record in self._records]
+        spelt = {
+            Decimal(each): each for each in numbers if isinstance(each, str) and _SPELT_NUMBER.fullmatch(each)
+        }
         for value in numbers:
-            if not isinstance(value, str) and str(value) in numbers:
-                raise ValueError(f'{field} appears both as {value} and as "{value}": use one spelling')
+            if not isinstance(value, str) and (
+                text := str(value) if str(value) in numbers else spelt.get(value)
+            ):
+                raise ValueError(
+                    f"{field} appears both as {value} and as {json.dumps(text)}: use one spelling"
+                )
         return np.array(column, np.int64)
 
 
@@ -59,13 +75,13 @@ def _read_records(path: Path) -> list[Any]:
     return records
 
 
-def _problem_with(record: Any) -> str | None:
+def _problem_with(record: Any, ids: list[str]) -> str | None:
     if not isinstance(record, dict):
         return f"must be an object, got {reprlib.repr(record)}"
-    for field in ("image_id", "category_id", "bbox", "score"):
+    for field in (*ids, "bbox", "score"):
         if field not in record:
             return f"has no {field!r}, only {reprlib.repr(list(record))}"
-    for field in ("image_id", "category_id"):
+    for field in ids:
         if type(record[field]) not in (*_NUMBERS, str):
             return f"must have a number or text as {field!r}, got {reprlib.repr(record[field])}"
     box = record["bbox"]

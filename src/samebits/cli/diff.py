@@ -9,7 +9,7 @@ import typer
 from samebits.check.drift import Change, Output, changes
 from samebits.check.report import as_json
 from samebits.check.trial import counted
-from samebits.cli.files import FileError, reading
+from samebits.cli.files import FileError, printable, reading, warn_of
 from samebits.cli.nms import Settings, groups_of
 from samebits.cli.npz import NpzDetections
 from samebits.cli.verdicts import Status, status_of
@@ -21,7 +21,8 @@ def run_diff(paths: tuple[Path, Path], settings: Settings, in_json: bool) -> Sta
     files, outputs = [], []
     for path in paths:
         with reading(path):
-            files.append(found := NpzDetections(path))
+            files.append(found := NpzDetections(path, settings.columns))
+            warn_of(path, found.doubts)
             groups = groups_of(found, settings.class_agnostic)
             outputs.append(
                 Output(found.boxes, found.scores, groups, settings.iou_threshold, settings.score_threshold)
@@ -70,7 +71,7 @@ def run_diff(paths: tuple[Path, Path], settings: Settings, in_json: bool) -> Sta
         if causes
         else f"Both keep the same boxes{order}."
     )
-    typer.echo("\n".join(lines))
+    typer.echo("\n".join(map(printable, lines)))
     return status
 
 
@@ -81,7 +82,7 @@ def _check_rows_match(paths: tuple[Path, Path], a: NpzDetections, b: NpzDetectio
             f"{both}, but have {len(a.boxes):,} and {len(b.boxes):,}: save them before any filter"
         )
     for name in ("image", "labels"):
-        one, other = a.column(name), b.column(name)
+        one, other = a.columns[name], b.columns[name]
         if (one is None) != (other is None):
             raise FileError(f"{both}, but only {paths[one is None]} has {name!r}")
         if (
@@ -91,7 +92,7 @@ def _check_rows_match(paths: tuple[Path, Path], a: NpzDetections, b: NpzDetectio
             and one.dtype.kind != other.dtype.kind
         ):
             raise FileError(f"{both}, but {name!r} is {one.dtype} in one and {other.dtype} in the other")
-    for row in _unequal(a.column("image"), b.column("image"))[:1]:
+    for row in _unequal(a.columns["image"], b.columns["image"])[:1]:
         raise FileError(f"{both}, but row {row} is of another image in each")
 
 
@@ -102,7 +103,7 @@ def _unequal(one: np.ndarray | None, other: np.ndarray | None) -> list[int]:
 
 
 def _relabelled(kept: np.ndarray, a: NpzDetections, b: NpzDetections) -> list[Change]:
-    one, other = a.column("labels"), b.column("labels")
+    one, other = a.columns["labels"], b.columns["labels"]
     if one is None or other is None:
         return []
     return [

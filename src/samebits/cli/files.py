@@ -8,11 +8,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import typer
+
 from samebits.cli.interrupts import cleaning_up
 
 
 class FileError(Exception):
     """A file cannot be used. The message names the file and the cause."""
+
+
+def printable(text: str) -> str:
+    """Names and labels come from files, and must not reach a terminal as its commands."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def warn_of(path: Path, doubts: list[str]) -> None:
+    for doubt in doubts:
+        typer.echo(printable(f"warning: {path}: {doubt}"), err=True)
 
 
 @contextmanager

@@ -7,7 +7,8 @@ import numpy as np
 
 import samebits
 from samebits.cli.coco import CocoResults
-from samebits.cli.files import FileError, reading, replacing
+from samebits.cli.columns import Columns
+from samebits.cli.files import FileError, reading, replacing, warn_of
 from samebits.cli.npz import NpzDetections
 
 _FORMATS: dict[str, type[CocoResults | NpzDetections]] = {".json": CocoResults, ".npz": NpzDetections}
@@ -17,6 +18,7 @@ class Settings(NamedTuple):
     iou_threshold: float
     score_threshold: float | None
     class_agnostic: bool
+    columns: Columns
 
 
 def groups_of(detections: CocoResults | NpzDetections, class_agnostic: bool) -> np.ndarray:
@@ -33,7 +35,10 @@ def suppress_file(source: Path, output: Path, settings: Settings) -> tuple[int, 
     if output.suffix.lower() != suffix:
         raise FileError(f"{output}: the name must end in {suffix}, since the output has the input's format")
     with reading(source):
-        detections = _FORMATS[suffix](source)
+        detections = _FORMATS[suffix](source, settings.columns)
+        if detections.doubts and output.exists() and output.samefile(source):  # no second try could mend that
+            raise ValueError(detections.doubts[0])
+        warn_of(source, detections.doubts)
         groups = groups_of(detections, settings.class_agnostic)
         kept = samebits.batched_nms(
             detections.boxes,

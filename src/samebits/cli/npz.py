@@ -1,5 +1,7 @@
 """Detections in a NumPy archive: `boxes`, `scores`, and optionally `labels`, `image` and other arrays."""
 
+import re
+import shlex
 import zipfile
 import zlib
 from pathlib import Path
@@ -8,30 +10,37 @@ from typing import BinaryIO
 
 import numpy as np
 
+from samebits.cli.columns import NONE, Columns
 from samebits.core.operands import receive_boxes
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 
-# Columns under these names would silently play no part, and boxes would be lost across images or labels.
+# Under these names a column is surely meant to be used. Ignoring it would lose boxes across images or labels.
 _LOOKALIKES = {
-    "labels": ("label", "classes", "class_id", "class_ids", "category_id", "category_ids", "idxs"),
-    "image": ("images", "image_id", "image_ids", "image_index", "batch_index"),
+    role: re.compile(rf"(pred_?|det_?)?({stems})_?(ids?|idxs?|inds?|index|indices)?", re.IGNORECASE)
+    for role, stems in {
+        "labels": "labels?|class|classes|cls|category|categories|idxs",
+        "image": "images?|imgs?|frames?|batch",
+    }.items()
 }
+_MEANINGS = {"labels": "the labels", "image": "the image ids"}
 
 
 class NpzDetections:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, wanted: Columns) -> None:
         self._arrays = _read_arrays(path)
         for name in ("boxes", "scores"):
             if name not in self._arrays:
                 raise ValueError(f"there is no array named {name!r}, only {list(self._arrays)}")
         self.boxes = receive_boxes("boxes", self._arrays["boxes"]).data
         self.scores = self._arrays["scores"]
-        self.images = self._numbered("image")
-        self.labels = self._numbered("labels")
-
-    def column(self, name: str) -> np.ndarray | None:
-        return self._arrays.get(name)
+        names = {"image": wanted.image, "labels": wanted.labels}
+        self.columns = {role: self._chosen(role, name) for role, name in names.items()}
+        self.images, self.labels = self._numbered("image"), self._numbered("labels")
+        used = {"boxes", "scores", *names, *names.values()}
+        open_roles = [role for role, name in names.items() if name is None and self.columns[role] is None]
+        doubts = (self._doubt(role, used) for role in open_roles if role == "image" or wanted.needs_labels)
+        self.doubts = list(filter(None, doubts))
 
     def write(self, rows: np.ndarray, stream: BinaryIO) -> None:
         """Arrays with a row per box keep `rows`, and the others are copied."""
@@ -41,18 +50,65 @@ class NpzDetections:
                     per_box = array.shape[:1] == (len(self.boxes),)
                     np.lib.format.write_array(member, array[rows] if per_box else array, allow_pickle=False)
 
-    def _numbered(self, name: str) -> np.ndarray:
+    def _chosen(self, role: str, name: str | None) -> np.ndarray | None:
+        if name == NONE or (name is None and role not in self._arrays):
+            return None
+        name, count = name or role, len(self.boxes)
+        if name not in self._arrays:
+            raise ValueError(f"--{role} must name one of {list(self._arrays)}, got {name!r}")
+        if not _is_column(array := self._arrays[name], count):
+            raise ValueError(f"{name} must have shape {(count,)}, one value per box, got {array.shape}")
+        return array.reshape(count)
+
+    def _numbered(self, role: str) -> np.ndarray:
         """The column's distinct values, counted from 0."""
-        shape = (len(self.boxes),)
-        column = self._arrays.get(name)
-        if column is None:
-            for other, array in self._arrays.items():
-                if other.strip().lower() in (name, *_LOOKALIKES[name]) and array.shape == shape:
-                    raise ValueError(f"there is an array {other!r} but none named {name!r}: rename it")
-            return np.zeros(shape, np.int64)
-        if column.shape != shape:
-            raise ValueError(f"{name} must have shape {shape}, one value per box, got {column.shape}")
-        return np.unique(column, return_inverse=True)[1]
+        column = self.columns[role]
+        return (
+            np.zeros(len(self.boxes), np.int64)
+            if column is None
+            else np.unique(column, return_inverse=True)[1]
+        )
+
+    def _doubt(self, role: str, used: set[str | None]) -> str | None:
+        """For a role that no array fills: those that could."""
+        unused = {
+            name: array
+            for name, array in self._arrays.items()
+            if name not in used and _is_column(array, len(self.boxes))
+        }
+        for name in unused:
+            if _LOOKALIKES[role].fullmatch(name.strip()):
+                raise ValueError(
+                    f"there is an array {name!r} but none named {role!r}: "
+                    f"pass --{role} {shlex.quote(name)} to use it, or --{role} {NONE}"
+                )
+        if not (
+            names := [
+                name for name, array in unused.items() if _could_be_ids(array) and not _is_lookalike(name)
+            ]
+        ):
+            return None
+        listed, choice = " or ".join(map(repr, names)), shlex.quote(names[0]) if len(names) == 1 else "NAME"
+        return (
+            f"there is no array named {role!r}, but {listed} could hold {_MEANINGS[role]}: "
+            f"pass --{role} {choice} to use it, or --{role} {NONE}"
+        )
+
+
+def _is_lookalike(name: str) -> bool:
+    return any(pattern.fullmatch(name.strip()) for pattern in _LOOKALIKES.values())
+
+
+def _is_column(array: np.ndarray, count: int) -> bool:
+    return array.shape in ((count,), (count, 1), (1, count))
+
+
+@np.errstate(all="ignore")
+def _could_be_ids(column: np.ndarray) -> bool:
+    """A column of one value would change nothing."""
+    kind = column.dtype.kind
+    is_whole = kind in "iuSU" or (kind == "f" and bool((column == np.floor(column)).all()))
+    return is_whole and column.size > 0 and bool((column != column.flat[0]).any())
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:
