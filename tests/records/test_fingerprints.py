@@ -1,9 +1,11 @@
 """The shipped hashes hold on every back end, and would notice a fused multiply-add."""
 
+import platform
 import shutil
 from pathlib import Path
 
 import pytest
+from numpy._core._multiarray_umath import __cpu_dispatch__
 
 import samebits
 from samebits.check.fingerprints import CASES, digest, shipped
@@ -100,3 +102,25 @@ def test_a_fused_formula_changes_them(tmp_path):
         "decode_boxes/exp/float64",
         "multibox_detection/float32/100",
     }
+
+
+ON_THIS_PROCESSOR = """
+from numba.core.registry import cpu_target
+from samebits.cli import app
+print(*cpu_target.target_context.codegen().magic_tuple()[1:], sep="")
+app(["check", "--device", "cpu"])
+"""
+
+
+@pytest.mark.full
+@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="needs x86-64")
+@pytest.mark.parametrize("level", ["x86-64-v3", "x86-64"], ids=["without AVX-512", "without AVX2"])
+def test_the_kernels_for_older_processors(level):
+    """`.ci/arm` does this for Arm."""
+    newer = [each for each in __cpu_dispatch__ if level == "x86-64" or "512" in each or "V4" in each]
+    variables = {
+        "NUMBA_CPU_NAME": level,
+        "NUMBA_CPU_FEATURES": "",
+        "NPY_DISABLE_CPU_FEATURES": " ".join(newer),
+    }
+    assert run_python("-c", ON_THIS_PROCESSOR, **variables).splitlines()[0] == level
