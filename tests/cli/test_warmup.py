@@ -1,7 +1,10 @@
 """`samebits warmup`."""
 
+import sys
+
 import pytest
 
+from samebits.runtime.cpu import cache
 from tests.devices import needs_gpu, run_python
 
 AFTER_A_WARMUP = """
@@ -56,3 +59,23 @@ def test_a_cache_that_cannot_be_written_is_an_error(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(AssertionError, match="cannot write the cache in"):
         run_python("-m", "samebits", "warmup", SAMEBITS_CACHE_DIR=tmp_path / "file")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file sizes")
+def test_so_is_one_with_no_room_for_a_kernel(tmp_path):
+    program = """
+import resource
+from samebits.cli import app
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+print(app(["warmup", "--op", "multibox_prior", "--device", "cpu"], standalone_mode=False))
+"""
+    assert run_python("-B", "-c", program, SAMEBITS_CACHE_DIR=tmp_path) == "2"
+    assert not list(tmp_path.glob("*/*"))
+
+
+@pytest.mark.parametrize("variable", ["SAMEBITS_CACHE_DIR", "XDG_CACHE_HOME"])
+def test_a_tilde_in_the_caches_path_is_the_home_folder(monkeypatch, tmp_path, variable):
+    monkeypatch.delenv("SAMEBITS_CACHE_DIR", raising=False)
+    for name, value in {"HOME": tmp_path, "USERPROFILE": tmp_path, variable: "~/kernels"}.items():
+        monkeypatch.setenv(name, str(value))
+    assert cache._root().is_relative_to(tmp_path / "kernels")

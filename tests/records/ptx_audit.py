@@ -1,4 +1,4 @@
-"""Compiles every Triton kernel for an H100, with no GPU, and prints the instructions that could change bits.
+"""Compiles every Triton kernel for one generation of GPU, with no GPU, and prints what could change bits.
 
 It runs as a process of its own, since kernels loaded for the interpreter cannot be compiled.
 """
@@ -7,20 +7,26 @@ import importlib
 import json
 import pkgutil
 import re
+import subprocess
 import sys
+import tempfile
 from typing import Annotated
 from unittest import mock
 
 import torch
+import triton
 import typer
+from triton.backends.compiler import GPUTarget
+from triton.compiler import make_backend
 
 from samebits.ops.registry import RECORDS
-from samebits.runtime.cuda import launch, memory
+from samebits.runtime.cuda import compiler, launch, memory
 
 FLOAT = r"\.b?f(16|32|64)"
 FORBIDDEN = {
     "fused": rf"^(fma|mad)\b.*{FLOAT}",
     "fusable": rf"^(add|sub|mul)\b(?!.*\.rn\b).*{FLOAT}",  # without .rn, the assembler may still fuse these
+    "packed": r"^(add|sub|mul)\.rn\.f32x2",  # some assemblers fuse these all the same
     "approximate": r"\.(approx|full)\b",
     "flushing": r"\.ftz\b",
     "float atomic": rf"^(atom|red)\b.*{FLOAT}",
@@ -32,17 +38,36 @@ def violations(ptx):
     return {rule for rule, pattern in FORBIDDEN.items() for text in instructions if re.search(pattern, text)}
 
 
-def saturates(compiled):
-    """The assembler turns a clamp from 0 to 1 into a flag that sends NaN to 0, whatever the PTX asked for."""
-    return "min.f32" in compiled.asm["ptx"] and bool(re.search(r"\bF[A-Z0-9.]+\.SAT\b", compiled.asm["sass"]))
+def machine_code(cubin):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        return subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, "-c", file.name], text=True)
 
 
-def fits_the_launcher(compiled, tensors, integers):
-    """It passes 64 bits for each of our values, and no scratch memory in the two that Triton adds."""
-    declared = re.findall(r"\.param \.[ub](\d+) [^,\n]*_param_\d+", compiled.asm["ptx"])
-    ours = len(tensors) + sum(len(each) if isinstance(each, tuple) else 1 for each in integers)
-    scratch = compiled.metadata.global_scratch_size + compiled.metadata.profile_scratch_size
-    return declared == ["64"] * (ours + 2) and not scratch and compiled.metadata.num_ctas == 1
+def machine_violations(ptx, code, assemble):
+    """What the assembler did of its own accord. `assemble` turns other PTX into machine code."""
+    found = set()
+    # It turns a clamp from 0 to 1 into a flag that sends NaN to 0, whatever the PTX asked for.
+    if "min.f32" in ptx and re.search(r"\bF[A-Z0-9.]+\.SAT\b", code):
+        found.add("saturating")
+    # A division is made of fused steps, none of them packed. With no divisions, none may be left.
+    undivided = re.sub(r"\b(div|rcp)\.rn\.(f32|f64)\s+([^,]+),([^,;]+)(,[^;]+)?;", _without_dividing, ptx)
+    fused = r"\b[FD]FMA"
+    if "FFMA2" in code or (
+        re.search(fused, code) and (undivided == ptx or re.search(fused, assemble(undivided)))
+    ):
+        found.add("fused by the assembler")
+    return found
+
+
+def _without_dividing(match):
+    _, kind, result, first, second = match.groups()
+    return f"copysign.{kind} {result},{first}{second or ', ' + result};"
+
+
+def shared_bytes_of(capability):
+    return 1024 * {70: 96, 75: 64}.get(capability, 99)  # the later ones have at least this
 
 
 def kernels_of(records):
@@ -91,22 +116,35 @@ def main(
         "float32",
     ),
     family: Annotated[list[str] | None, typer.Option(help="Only this one. May be repeated.")] = None,
+    capability: Annotated[int, typer.Option(help="Such as 120 for sm_120.")] = 90,
     fusion: Annotated[bool, typer.Option(help="Compile as Triton would by default.")] = False,
+    packed: Annotated[bool, typer.Option(help="Leave packed arithmetic as Triton wrote it.")] = False,
 ):
     """Prints each kernel's broken rules, or null for one that no sample launched."""
     records = [each for each in RECORDS.values() if not family or each.family.rpartition(".")[2] in family]
     found = dict.fromkeys(sorted(map(name_of, kernels_of(records))))
 
+    backend = make_backend(GPUTarget("cuda", capability, 32))
+    seen = set()
+
+    def assemble(ptx):
+        return machine_code(backend.make_cubin(ptx, {}, backend.parse_options(compiler.OPTIONS), capability))
+
     def compile_instead(kernel, grid, warps, tensors, integers, constants, registers=None):
-        variant = kernel.compile(
-            warps, [tensor.dtype for tensor in tensors], integers, constants, registers, 90
-        )
-        broken = violations(variant.asm["ptx"]) | ({"saturating"} if saturates(variant) else set())
-        if not fits_the_launcher(variant, tensors, integers):
-            broken.add("parameters")
+        dtypes = [tensor.dtype for tensor in tensors]
+        built = compiler.build(kernel.function, warps, dtypes, integers, constants, registers, capability)
+        if built.hash in seen:
+            return
+        seen.add(built.hash)
+        ptx = built.asm["ptx"]
+        broken = violations(ptx) | machine_violations(ptx, machine_code(built.kernel), assemble)
+        if built.metadata.shared > shared_bytes_of(capability):
+            broken.add("shared memory")
         found[name_of(kernel)] = sorted(broken.union(found[name_of(kernel)] or ()))
 
-    launch.Kernel.launch, launch.OPTIONS["enable_fp_fusion"] = compile_instead, fusion
+    launch.Kernel.launch, compiler.OPTIONS["enable_fp_fusion"] = compile_instead, fusion
+    if packed:
+        compiler.PACKED = re.compile("(?!)")
     launch_samples(records, types)
     print(json.dumps(found))
 

@@ -5,8 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from samebits.core.gpus import GENERATIONS
 from tests.devices import run_python
 
+triton = pytest.importorskip("triton")
 ptx_audit = pytest.importorskip("tests.records.ptx_audit", reason="needs Triton")
 
 
@@ -68,10 +70,88 @@ def test_each_rule_can_fail(line, rules):
 
 
 @pytest.mark.parametrize(
-    ("line", "expected"), [("FADD.SAT R4, R2, -R3;", True), ("FADD R4, R2, -R3;", False)]
+    ("ptx", "code", "undivided", "rules"),
+    [
+        ("min.f32 %r1, %r2, 0f3F800000;", "FADD.SAT R4, R2, -R3;", "", {"saturating"}),
+        ("min.f32 %r1, %r2, 0f3F800000;", "FADD R4, R2, -R3;", "", set()),
+        ("mul.rn.f64 %rd1, %rd2, %rd3;", "DFMA R4, R2, R6, R8;", "", {"fused by the assembler"}),
+        ("div.rn.f32 %r1, %r2, %r3;", "FFMA R4, R2, R3, R5;", "FMUL R4, R2, R3;", set()),
+        (
+            "div.rn.f32 %r1, %r2, %r3;",
+            "FFMA R4, R2, R3, R5;",
+            "FFMA R4, R2, R3, R5;",
+            {"fused by the assembler"},
+        ),
+        ("div.rn.f32 %r1, %r2, %r3;", "FFMA2 R4, R2, R6, R8;", "", {"fused by the assembler"}),
+    ],
 )
-def test_the_rule_on_machine_code_can_fail(line, expected):
-    assert (
-        ptx_audit.saturates(SimpleNamespace(asm={"ptx": "min.f32 %r1, %r2, 0f3F800000;", "sass": line}))
-        == expected
-    )
+def test_each_rule_on_machine_code_can_fail(ptx, code, undivided, rules):
+    assert ptx_audit.machine_violations(ptx, code, lambda _: undivided) == rules
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("capability", GENERATIONS)
+def test_nor_in_the_machine_code_of_any_generation(capability):
+    if capability in (103, 110, 121) and triton.__version__.startswith("3.6."):
+        pytest.skip("this Triton's disassembler does not know it")
+    found = audited("--capability", capability)
+    assert found == {kernel: [] for kernel in found}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("types", ["float64 float64", "float16 bfloat16"])
+@pytest.mark.parametrize("capability", [75, 120])
+def test_nor_for_other_types_on_old_and_new_cards(capability, types):
+    found = audited(*types.split(), "--capability", capability)
+    assert {kernel: rules for kernel, rules in found.items() if rules} == {}
+
+
+def test_blackwells_packed_arithmetic_is_taken_apart():
+    """Left packed, the assembler of Triton 3.6 fuses it. That of later versions does not."""
+    arguments = "--capability", 120, "--family", "decode_boxes"
+    assert audited(*arguments) == {"decode_boxes._decode_boxes": []}
+    fused = ["fused by the assembler"] * triton.__version__.startswith("3.6.")
+    assert audited(*arguments, "--packed") == {"decode_boxes._decode_boxes": [*fused, "packed"]}
+
+
+@pytest.mark.full
+def test_a_rehearsal_compiles_without_a_gpu(tmp_path):
+    program = "from samebits.ops.nms.cuda import backend; backend.rehearse(86)"
+    run_python("-c", program, TRITON_CACHE_DIR=tmp_path, TRITON_STORE_BINARY_ONLY=1)
+    assert {each.stem for each in tmp_path.glob("*/*.cubin")} == {
+        "_rank_by_counting",
+        "_write_keys",
+        "_copy_sorted",
+        "_suppress_tiles",
+    }
+
+
+ENTRY = ".visible .entry k(.param .u64 .ptr .global a, .param .u64 b, .param .u64 c) .reqntid 64 { ret; }"
+METADATA = {
+    "global_scratch_size": 0,
+    "profile_scratch_size": 0,
+    "num_ctas": 1,
+    "num_warps": 2,
+    "launch_cooperative_grid": False,
+    "launch_pdl": False,
+}
+
+
+@pytest.mark.parametrize(
+    ("edit", "changes", "problem"),
+    [
+        (("", ""), {}, None),
+        ((".u64 b", ".u32 b"), {}, "3 parameters of 64 bits"),
+        ((".u64 c", ".u64 c, .param .u64 d"), {}, "3 parameters of 64 bits"),
+        ((".entry", ".func"), {}, "3 parameters of 64 bits"),
+        (("", ""), {"profile_scratch_size": 8}, "scratch memory"),
+        (("", ""), {"global_scratch_size": 8}, "scratch memory"),
+        (("", ""), {"num_ctas": 2}, "attributes"),
+        (("", ""), {"num_warps": 4}, "128 threads"),
+        (("ret;", "mul.rn.f32x2 %rd1, %rd2, %rd3;"), {}, "packed"),
+    ],
+)
+def test_the_launcher_checks_each_of_its_assumptions(edit, changes, problem):
+    built = SimpleNamespace(asm={"ptx": ENTRY.replace(*edit)}, metadata=SimpleNamespace(**METADATA | changes))
+    found = ptx_audit.compiler.problem_with(built, 1)
+    assert found is None if problem is None else problem in found

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -41,14 +42,15 @@ def assert_agree(library, baseline, arrays, ratio, aligned=True, layout="NCHW"):
 
 @pytest.mark.parametrize("thread_count", [1, 5])
 @pytest.mark.parametrize(("layout", "worth_staging"), [("NCHW", 0), ("NCHW", 10**9), ("NHWC", 0)])
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_cpu_paths(monkeypatch, tune, thread_count, layout, worth_staging, dtype):
+@pytest.mark.parametrize(("dtype", "regions_at_once"), [("f4", 100), ("f4", 5), ("f8", 5)])
+def test_cpu_paths(monkeypatch, tune, thread_count, layout, worth_staging, dtype, regions_at_once):
     monkeypatch.setattr("samebits.thread_limit._chosen", thread_count)
     tune(
         "roi_align.cpu.backend",
         PIXELS_PER_SAMPLE_WORTH_STAGING=worth_staging,
         SAMPLES_PER_THREAD=1,
         SLAB_BYTES=20_000,
+        REGIONS_AT_ONCE=regions_at_once,
     )
     assert_agree(CPU, reference, inputs((3, 75, 11, 13), 12, (3, 4), dtype), -1, layout=layout)
 
@@ -111,6 +113,36 @@ def test_gpu_gradient_paths(tune, module, constants, ratio, dtype, layout):
     maps, _, grad = inputs((2, 3, 5, 6), 3, (2, 3), dtype)
     boxes = np.float32([[1, -1.7, 0.3, 6.9, 5.2], [1, 2.1, 1.6, 2.4, 2.2], [0, 0.4, 1.1, 3.3, 9.5]])
     assert_agree(GPU, CPU, (maps, boxes, grad), ratio, layout=layout)
+
+
+@pytest.mark.usefixtures("few_programs")
+@pytest.mark.parametrize(("dtype", "window"), [("f2", 30), ("f4", 1000), ("f8", 1000)])
+def test_regions_measured_a_few_at_a_time(tune, dtype, window):
+    tune("roi_align.cuda.contribution_plan", MAX_MEASURED=2, MAX_WINDOW_PIXELS=window)
+    assert_agree(GPU, CPU, inputs((2, 3, 5, 6), 5, (2, 3), dtype), -1)
+
+
+@pytest.mark.parametrize("ratio", [-1, 1])
+@pytest.mark.parametrize("images", [1, 100_000])
+def test_scratch_memory_does_not_grow_with_the_regions(real_device, ratio, images):
+    count = 2_000_000
+    boxes = np.column_stack([np.arange(count) % images, np.tile([0, 0, 1.0, 1], (count, 1))])
+    grad, shape = np.ones((count, 1, 1, 1), "f4"), (images, 1, 2, 2)
+    if real_device == "cuda":
+        grad, boxes = GPU.put(grad), GPU.put(boxes)
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+    samebits.roi_align_backward(grad[:9], boxes[:9], shape, 1.0, ratio)
+    tracemalloc.start()
+    try:
+        result = samebits.roi_align_backward(grad, boxes, shape, 1.0, ratio)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    if real_device == "cuda":
+        peak = max(peak, torch.cuda.max_memory_allocated() - before)
+    assert result.sum() == count
+    assert peak < 64e6 + grad.nbytes + 2 * result.nbytes
 
 
 @pytest.mark.usefixtures("few_programs")

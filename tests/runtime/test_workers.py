@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import samebits
+from samebits.runtime.cpu.threads import parallel_for
 from tests.devices import run_python
 
 FIRST_CALL = """
@@ -113,3 +114,59 @@ def test_a_bad_thread_count_changes_nothing(count, error):
     with pytest.raises(error, match="count must be"):
         samebits.set_num_threads(count)
     assert samebits.get_num_threads() == before
+
+
+FORK_MEANWHILE = """
+import os, signal, sys, threading, time, numpy, samebits
+def call():
+    return samebits.multibox_prior(numpy.ones((1, 1, 2, 2), "f4")).sum()
+def has_begun():
+    if sys.argv[1] == "importing":
+        return "numba" in sys.modules
+    jit = sys.modules.get("samebits.runtime.cpu.jit")
+    return hasattr(jit, "kernel") and "<locked" in repr(jit.global_compiler_lock._lock)
+thread = threading.Thread(target=call)
+thread.start()
+while not has_begun():
+    assert thread.is_alive()
+    time.sleep(0.001)
+if not (child := os.fork()):
+    signal.alarm(60)
+    os._exit(int(call() != 8))
+print(os.waitpid(child, 0)[1], call())
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("step", ["importing", "compiling"])
+def test_a_child_that_is_forked_during_another_threads_first_call(tmp_path, step):
+    assert run_python("-c", FORK_MEANWHILE, step, SAMEBITS_CACHE_DIR=tmp_path) == "0 8.0"
+
+
+UNGUARDED_IMPORTS = """
+import sys, samebits
+from samebits.runtime import forking
+from tests.calls import CALLS, converted
+class Watch:
+    def find_spec(name, *_):
+        if not forking._IMPORTING._is_owned() and not any(lock._lock._is_owned() for lock in forking.LOCKS):
+            print(name)
+sys.meta_path.insert(0, Watch)
+for operator, arguments, options in CALLS.values():
+    getattr(samebits, operator)(*converted(lambda x: x.tolist(), arguments), **options)
+    getattr(samebits, operator)(*arguments, **options)
+import colorsys
+"""
+
+
+def test_nor_does_a_first_call_import_anything_that_a_fork_would_not_wait_for():
+    assert run_python("-c", UNGUARDED_IMPORTS) == "colorsys"
+
+
+def test_threads_take_each_piece_of_work_once(monkeypatch):
+    """This can fail only in a Python without the GIL."""
+    monkeypatch.setattr("samebits.thread_limit._chosen", 8)
+    for _ in range(500):
+        taken = []
+        parallel_for(lambda *piece, taken=taken: taken.append(piece), 32, 1)
+        assert sorted(taken) == [(start, start + 1) for start in range(32)]

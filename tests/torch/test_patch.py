@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import pickle
+import re
 
 import numpy as np
 import onnxruntime
@@ -18,7 +19,7 @@ import samebits
 from samebits.core.generator import Generator
 from samebits.runtime.entry import PUBLIC
 from samebits.torch import patch_torchvision
-from tests.devices import as_numpy, assert_same_bytes, family_module, needs_gpu
+from tests.devices import as_numpy, assert_same_bytes, family_module, needs_gpu, run_python
 from tests.torch.test_ops import Calling
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -44,7 +45,8 @@ def _left_as_found():
 
 @pytest.fixture
 def kernels(monkeypatch):
-    """Counts the calls that reach our back ends."""
+    """Counts the calls that reach our back ends, after those that the first patch makes."""
+    patch_torchvision().undo()
     counts = collections.Counter()
 
     def counting(name, kernel):
@@ -241,7 +243,7 @@ def test_what_we_do_not_cover_goes_to_torchvision(name):
     if name == "rotated" and not hasattr(torch.ops.torchvision, "box_iou_rotated"):
         pytest.skip("this torchvision has no rotated IoU")
     expected = as_numpy(UNCOVERED[name]())
-    with patch_torchvision():
+    with patch_torchvision(), pytest.warns(UserWarning, match="samebits left .* to torchvision"):
         assert_same_bytes(as_numpy(UNCOVERED[name]()), expected)
 
 
@@ -301,3 +303,59 @@ def test_a_patched_pooler_exports_with_our_op():
         assert torch.equal(torch.compile(pool, fullgraph=True, backend="eager")(*inputs), expected)
     assert "samebits.multiscale_roi_align" in str(program.graph)
     assert torch.equal(program.module()(*inputs), expected)
+
+
+@pytest.mark.parametrize("boxes", [BOXES, list(BOXES), [torch.ones(3, 5)], [], BOXES.tolist()], ids=range(5))
+def test_regions_that_torchvision_refuses_are_refused(boxes):
+    with pytest.raises(Exception) as theirs:  # noqa: PT011
+        ops.roi_align(MAPS, boxes, 2)
+    with patch_torchvision(), pytest.raises(theirs.type, match=re.escape(str(theirs.value))):
+        ops.roi_align(MAPS, boxes, 2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_no_boxes_need_no_other_argument():
+    with patch_torchvision():
+        assert_same_bytes(as_numpy(ops.batched_nms(BOXES[:0], None, None, None)), np.int64([]))
+
+
+def test_each_reason_to_fall_back_is_given_once(recwarn):
+    with patch_torchvision():
+        for side in (5000, 5001):
+            ops.roi_align(MAPS, [BOXES[:1]], (1, side))
+            ops.nms(BOXES, SCORES, -side)
+            ops.nms(BOXES, SCORES, 0.5)
+    assert [str(each.message).split(": ")[1] for each in recwarn] == [
+        "output_size must be from 1 to 4,096 along each side, got (1, 5000)",
+        "the threshold is negative",
+    ]
+    assert {each.filename for each in recwarn} == {__file__}
+
+
+AFTER_PATCHING = """
+import contextlib, io, torch, torchvision, samebits.torch
+from samebits.runtime import announcement
+with contextlib.redirect_stderr(io.StringIO()) as said:
+    samebits.torch.patch_torchvision()
+    assert not torch.cuda.is_initialized()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.ones(1).to(device)
+print(said.getvalue().count("is compiling"))
+with contextlib.redirect_stderr(io.StringIO()) as said, announcement.announcing("missed"):
+    for size in (2, 3000, 30_000):
+        boxes = torch.rand(size, 4).cumsum(1) + 99 * torch.rand(size, 1)
+        for x in (boxes, boxes.half(), boxes.to(device), boxes.half().to(device)):
+            torchvision.ops.nms(x, x[:, 0], 0.5)
+        torchvision.ops.batched_nms(boxes, boxes[:, 0], boxes[:, 1].long(), 0.5)
+    maps, boxes = torch.ones(2, 64, 50, 50, requires_grad=True), boxes[:900].requires_grad_()
+    torchvision.ops.roi_align(maps, [boxes, boxes], 7).sum().backward()
+    torchvision.ops.box_iou(boxes, boxes).sum().backward()
+print(repr(said.getvalue()))
+"""
+
+
+@pytest.mark.full
+def test_patching_compiles_what_calls_need_and_says_so_only_then(tmp_path):
+    caches = {"SAMEBITS_CACHE_DIR": tmp_path / "cpu", "TRITON_CACHE_DIR": tmp_path / "gpu"}
+    assert run_python("-c", AFTER_PATCHING, **caches).split() == [str(1 + torch.cuda.is_available()), "''"]
+    assert run_python("-c", AFTER_PATCHING, **caches).split() == ["0", "''"]

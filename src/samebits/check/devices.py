@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
+from samebits.core.gpus import why_unusable
+
 
 def gpus() -> list[str]:
     if not find_spec("torch"):
@@ -19,6 +21,11 @@ def gpu_names(devices: Sequence[str]) -> dict[str, str]:
     return {
         device: sys.modules["torch"].cuda.get_device_name(device) for device in devices if device != "cpu"
     }
+
+
+def problem_with(device: str) -> str | None:
+    """Why samebits' own operators cannot run on a device that is present."""
+    return None if device == "cpu" else why_unusable(sys.modules["torch"].device(device))
 
 
 def sorted_out(wanted: Sequence[Any]) -> tuple[list[str], list[str]]:

@@ -2,14 +2,13 @@
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
-from importlib.util import find_spec
 from typing import TypeVar
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from samebits.check.devices import gpus, sorted_out
+from samebits.check.devices import gpus, problem_with, sorted_out
 from samebits.check.operators import OPERATORS
 
 T = TypeVar("T")
@@ -36,8 +35,8 @@ def chosen_devices(wanted: list[str] | None) -> tuple[list[str], list[str]]:
 def our_devices(wanted: list[str] | None) -> tuple[list[str], list[str]]:
     """Those on which samebits itself can run."""
     devices, absent = chosen_devices(wanted)
-    unfit = [] if find_spec("triton") else [device for device in devices if device != "cpu"]
-    absent += [f"{device}: Triton is not installed" for device in unfit]
+    unfit = {device: problem for device in devices if (problem := problem_with(device))}
+    absent += [f"{device}: {problem}" for device, problem in unfit.items()]
     return [device for device in devices if device not in unfit], absent
 
 

@@ -19,6 +19,10 @@ def run_warmup(wanted: list[str] | None, operators: list[str]) -> Status:
     work = [(device, *each) for device in devices for each in calls]
     for device, record, call in with_progress(work, lambda each: f"{each[1].name} on {each[0]}"):
         outcome = Variant(record.name, record.function, device=device).run(call)
+        if device == "cpu":
+            _writable_cache()
+        elif isinstance(outcome, OSError):
+            raise FileError(f"cannot write Triton's cache: {outcome}. Set TRITON_CACHE_DIR")
         if isinstance(outcome, Exception):
             raise outcome
     lines = [f"Warmed up {' and '.join(devices)} in {time.monotonic() - start:.0f} s."] if devices else []

@@ -1,6 +1,5 @@
 """The kinds of array that operators take, and of number that those hold."""
 
-import importlib
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
@@ -59,14 +58,3 @@ def unlisted(arguments: Sequence[Any]) -> list[Any]:
 def type_name(dtype: object) -> str:
     """Of a NumPy or PyTorch type."""
     return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
-
-
-def require_cuda_extra() -> None:
-    try:
-        importlib.import_module("torch")
-        importlib.import_module("triton")
-    except ImportError as error:
-        raise ImportError(
-            "CUDA arrays need PyTorch and Triton, which come with the `cuda` extra, samebits[cuda]: "
-            'run pip install ".[cuda]" in a checkout of samebits'
-        ) from error

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from samebits.core.arrays import is_foreign, is_tensor, require_cuda_extra, unlisted
+from samebits.core.arrays import is_foreign, is_tensor, unlisted
+from samebits.core.gpus import require_cuda_extra
 
 _CPU, _CUDA = 1, 2  # DLPack's device types
 

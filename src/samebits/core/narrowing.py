@@ -1,17 +1,20 @@
 """Rounds a result once, from the type of the arithmetic to the caller's."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 BLOCK = 2**15  # keeps the temporaries small, and in the cache
 
 
 @np.errstate(all="ignore")
-def narrow(values: np.ndarray, dtype: str) -> np.ndarray:
-    """NumPy has no bfloat16, so that comes back as its bits, in int16. `values` is dense, in any order."""
+def narrow(values: np.ndarray, dtype: str, new: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
+    """NumPy has no bfloat16, so that comes back as its bits, in int16. `new` allocates the result."""
+    result = new(values.shape, np.int16 if dtype == "bfloat16" else dtype)
     if dtype != "bfloat16":
-        return values.astype(dtype)
-    result = np.empty_like(values, np.int16)
-    source, target = values.ravel("K"), result.ravel("K")
+        result[...] = values
+        return result
+    source, target = values.ravel(), result.ravel()
     for start in range(0, len(source), BLOCK):
         target[start : start + BLOCK] = _bfloat16_bits(source[start : start + BLOCK])
     return result

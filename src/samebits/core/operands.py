@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from samebits.core.arrays import FLOATS, NUMBERS, ArrayLike, is_foreign, type_name
+from samebits.core.errors import ForeignArrayError, TensorWithoutValuesError
+from samebits.core.host_memory import as_tensor, borrowed, new_for_tensor
 from samebits.core.narrowing import narrow
-
-
-class ForeignArrayError(TypeError):
-    """Starts the call again, through DLPack. So the usual arrays pay nothing for the others."""
 
 
 @dataclass(slots=True)  # twice as quick to make as a named tuple, which a small call notices
@@ -69,17 +67,12 @@ def deliver(result: Any, operands: tuple[Operand, ...], dtype: str | None = None
     """Return `result` as a tensor if any operand came as one. A CPU result is rounded to `dtype` first."""
     if operands[0].gpu is not None:
         return result
-    if dtype is not None and (dtype == "bfloat16" or result.dtype != dtype):
-        result = narrow(result, dtype)
+    rounds = dtype is not None and (dtype == "bfloat16" or result.dtype != dtype)
     for operand in operands:
         if operand.is_tensor:
-            torch = sys.modules["torch"]
-            return (
-                torch.from_numpy(result).view(torch.bfloat16)
-                if dtype == "bfloat16"
-                else torch.from_numpy(result)
-            )
-    return result
+            tensor = as_tensor(narrow(result, str(dtype), new_for_tensor) if rounds else result)
+            return tensor.view(sys.modules["torch"].bfloat16) if dtype == "bfloat16" else tensor
+    return narrow(result, str(dtype)) if rounds else result
 
 
 def given(value: ArrayLike, operand: Operand) -> Any:
@@ -98,19 +91,39 @@ def _receive_tensor(torch: ModuleType, name: str, tensor: Any, dtypes: frozenset
     dtype = _checked_dtype(name, tensor.dtype, dtypes)
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be a dense tensor, got a sparse or nested one")
+    is_cuda = tensor.is_cuda
+    if not (is_cuda or tensor.is_cpu):
+        raise ValueError(f"{name} must be on the CPU or a CUDA device, got {tensor.device}")
+    try:
+        is_fake = type(tensor) is not torch.Tensor and isinstance(tensor, torch._subclasses.FakeTensor)
+        is_missing = is_fake or (not tensor.data_ptr() and tensor.numel())
+    except RuntimeError:
+        is_missing = True
+    if is_missing:
+        tensor = _with_memory(name, tensor)
     if tensor.is_neg():  # a view whose memory holds the negated values
         tensor = tensor.resolve_neg()
-    if tensor.is_cuda:
+    if is_cuda:
         return Operand(name, tensor, dtype, tensor.device, True)
-    if not tensor.is_cpu:
-        raise ValueError(f"{name} must be on the CPU or a CUDA device, got {tensor.device}")
-    if dtype == "bfloat16":  # NumPy has none
-        tensor = tensor.float()
-    return Operand(name, (tensor.detach() if tensor.requires_grad else tensor).numpy(), dtype, None, True)
+    if dtype == "bfloat16":  # NumPy has none. Its repeats stay repeats, until the size has been checked
+        distinct = tensor[tuple([slice(None if stride else 1) for stride in tensor.stride()])]
+        tensor = distinct.detach().float().expand(tensor.shape)
+    return Operand(name, borrowed(tensor), dtype, None, True)
+
+
+def _with_memory(name: str, tensor: Any) -> Any:
+    if tensor._is_zerotensor():  # autograd's way to say that a gradient is 0
+        return tensor.clone()
+    if tensor._python_dispatch:
+        raise TensorWithoutValuesError(f"{name} must hold its own values, got a {type(tensor).__name__}")
+    raise TypeError(
+        f"{name} must hold its own values, and under vmap or another transform of torch.func it does not. "
+        "Call samebits outside the transform"
+    )
 
 
 def to_numpy(name: str, value: object) -> np.ndarray:
-    if isinstance(value, np.ma.MaskedArray):
+    if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):  # which loads on first use
         raise TypeError(f"{name} must not be a masked array: fill or drop the masked rows first")
     if not isinstance(value, (list, tuple, np.ndarray)):
         raise (ForeignArrayError if is_foreign(value) else TypeError)(

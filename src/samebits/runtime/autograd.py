@@ -1,15 +1,19 @@
 """Puts a `Gradient` to work in PyTorch's autograd, for eager calls and for `torch.ops` alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from samebits.core.arrays import type_name, unlisted
 from samebits.core.gradient import Form, Gradient
+from samebits.core.host_memory import borrowed
 from samebits.runtime.cpu.subnormals import keeps_subnormals
+from samebits.runtime.tangents import have_tangents
+from samebits.runtime.unbatching import for_each, is_batched
 
 
 def differentiable(gradient: Gradient, ops: Any, compute: Callable[[], Any], /, **arguments: Any) -> Any:
@@ -17,15 +21,15 @@ def differentiable(gradient: Gradient, ops: Any, compute: Callable[[], Any], /, 
 
     The rule hands the options on unread. So they may be validated ones, for `ops` that check nothing again.
     """
-    return _Eager.apply(
-        (gradient, ops, compute, arguments), *unlisted([arguments[name] for name in gradient.by])
-    )
+    arrays = unlisted([arguments[name] for name in gradient.by])
+    result = _Eager.apply((gradient, ops, compute, arguments), *arrays)
+    return result if gradient.linear else result[0]
 
 
 def remember(
     context: Any, gradient: Gradient, arguments: dict[str, Any], keep: Callable[[Any], Any] | None = None
-) -> None:
-    """Save what the rule needs, through `keep` if given. This uses `arguments` up."""
+) -> dict[str, Any]:
+    """Save what the rule needs, through `keep` if given. Returns the tensors, and uses `arguments` up."""
     tensors: dict[str, Any] = {}
     for name, value in arguments.items():
         if gradient.linear and name in gradient.by:
@@ -37,6 +41,7 @@ def remember(
         del arguments[name]
     context.saved = gradient.rule, arguments, list(tensors)
     context.save_for_backward(*tensors.values())
+    return tensors
 
 
 def apply_rule(context: Any, ops: Any, wanted: Any, grad: Any) -> Any:
@@ -63,27 +68,68 @@ def _snapshot(value: Any) -> Any:
     if value.dtype is torch.bfloat16:  # NumPy has none
         return value.detach().clone()
     # After a large `clone`, PyTorch's threads spin for milliseconds on the cores that ours need.
-    return torch.from_numpy(value.numpy(force=True).copy())
+    return torch.from_numpy(borrowed(value.resolve_neg()).copy())
 
 
 class _Eager(torch.autograd.Function):
-    """Takes the call, and then each array that `Gradient.by` names, with lists laid flat."""
+    """Takes the call, and then each array that `Gradient.by` names, with lists laid flat.
+
+    After its results it returns the snapshots of those arrays. That ties each snapshot to its array, so that
+    a second derivative reaches the rule's own gradient, which may refuse, and is not taken for 0.
+    """
 
     @staticmethod
-    def forward(context: Any, call: tuple[Gradient, Any, Callable[[], Any], dict[str, Any]], *_: Any) -> Any:
+    def forward(
+        context: Any, call: tuple[Gradient, Any, Callable[[], Any], dict[str, Any]], *arrays: Any
+    ) -> Any:
         gradient, context.ops, compute, arguments = call
         result = compute()  # first, so that a GPU has work meanwhile
-        remember(context, gradient, arguments, _snapshot)
-        context.returns_list = returns_list = type(result) is list
-        return tuple(result) if returns_list else result
+        saved = remember(context, gradient, arguments, _snapshot)
+        context.is_linear, context.returns_list = gradient.linear, type(result) is list
+        if gradient.linear:
+            return tuple(result) if context.returns_list else result
+        context.set_materialize_grads(False)
+        wanted = context.needs_input_grad[1:]
+        return result, *[
+            saved[name] if want else None for name, want in zip(gradient.by, wanted, strict=True)
+        ]
 
     @staticmethod
     @keeps_subnormals  # autograd has threads of its own
-    def backward(context: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        wanted = context.needs_input_grad[1:]
-        found = unlisted(
-            apply_rule(context, context.ops, wanted, grads if context.returns_list else grads[0])
+    def backward(context: Any, *grads: Any) -> tuple[Tensor | None, ...]:
+        if context.is_linear:
+            return None, *_gradients(context, grads)
+        grad, *by_snapshots = grads
+        if grad is None:
+            return None, *by_snapshots
+        pairs = zip(_gradients(context, [grad]), by_snapshots, strict=True)
+        return None, *[own if other is None else own + other for own, other in pairs]
+
+
+def _gradients(context: Any, grads: Sequence[Tensor]) -> list[Any]:
+    """Each rule is linear in `grads`, which is all that a batch of them or a tangent needs."""
+    wanted = context.needs_input_grad[1:]
+    if any(map(is_batched, grads)):
+        return [_for_each(context, grads, place) if want else None for place, want in enumerate(wanted)]
+    if have_tangents(grads):
+        duals = [forward_ad.unpack_dual(each) for each in grads]
+        values = _gradients(context, [each.primal for each in duals])
+        changes = _gradients(
+            context, [0 * each.primal if each.tangent is None else each.tangent for each in duals]
         )
-        if not all(wanted):  # autograd refuses a gradient by what is no tensor
-            found = [each if want else None for each, want in zip(found, wanted, strict=True)]
-        return None, *found
+        return [
+            None if value is None else forward_ad.make_dual(value, change)
+            for value, change in zip(values, changes, strict=True)
+        ]
+    found = unlisted(apply_rule(context, context.ops, wanted, grads if context.returns_list else grads[0]))
+    if not all(wanted):  # autograd refuses a gradient by what is no tensor
+        found = [each if want else None for each, want in zip(found, wanted, strict=True)]
+    return found
+
+
+def _for_each(context: Any, grads: Sequence[Tensor], place: int) -> Tensor:
+    """One gradient. The first batch among `grads` is taken apart here, and any others further in."""
+    first = list(map(is_batched, grads)).index(True)
+    return for_each(
+        lambda one: _gradients(context, [*grads[:first], one, *grads[first + 1 :]])[place], grads[first]
+    )

@@ -5,9 +5,12 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from samebits.core.arrays import is_tensor, unlisted
 from samebits.core.dlpack import call_through_dlpack
-from samebits.core.operands import ForeignArrayError
+from samebits.core.errors import ForeignArrayError, TensorWithoutValuesError, UnsupportedSetupError
 from samebits.runtime.cpu.subnormals import SUBNORMAL, keeps_subnormals
+from samebits.runtime.forking import load
+from samebits.runtime.tangents import refusing_tangents
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,28 +24,55 @@ call_traced: Any = None
 """Hands a traced call to `torch.ops`. Those are built on the operators, so `samebits` sets this."""
 
 
-def _has_torch() -> bool:
-    return sys.modules.get("torch") is not None
+def has_recent_torch() -> bool:
+    """Whether one is imported that can say if a call is being traced, as it can from 2.8 on."""
+    torch = sys.modules.get("torch")
+    try:
+        return torch is not None and torch._C._dynamo.eval_frame.get_eval_frame_callback is not None
+    except AttributeError:
+        return False
 
 
 # What `torch.compiler.assume_constant_result` does. Dynamo would otherwise walk all of `sys.modules`, and
 # fail if anything were imported meanwhile.
-_has_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
+has_recent_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def old_torch_error() -> UnsupportedSetupError:
+    return UnsupportedSetupError(
+        f"samebits needs PyTorch 2.11 or later for tensors, and this is {sys.modules['torch'].__version__}. "
+        "Upgrade it, or pass NumPy arrays, such as tensor.numpy()"
+    )
+
+
+def differentiable(*args: Any, **kwargs: Any) -> Any:
+    """That of `runtime.autograd`, which loads PyTorch."""
+    return load("samebits.runtime.autograd").differentiable(*args, **kwargs)
 
 
 def helper_operator(function: F) -> F:
     """One that only gradients and `torch.ops` call."""
-    shielded = EAGER[function.__name__] = keeps_subnormals(function)
+    shielded = EAGER[function.__name__] = keeps_subnormals(refusing_tangents(function))
     return cast(F, shielded)
 
 
 def operator(function: F) -> F:
+    return cast(F, _public(function, keeps_subnormals(refusing_tangents(function))))
+
+
+def index_operator(function: F) -> F:
+    """One that returns only indices, so that no derivative can go missing."""
+    return cast(F, _public(function, keeps_subnormals(function)))
+
+
+def _public(function: Callable[..., Any], shielded: Callable[..., Any]) -> Callable[..., Any]:
     """A plain call costs one frame and a few tests. All else takes a detour."""
     name = function.__name__
-    shielded = EAGER[name] = keeps_subnormals(function)
+    EAGER[name] = shielded
 
     def entry(*args: Any, **kwargs: Any) -> Any:
-        if _has_torch():
+        run = function
+        if has_recent_torch():
             import torch
 
             if (
@@ -52,14 +82,20 @@ def operator(function: F) -> F:
                 or torch._C._dynamo.eval_frame.get_eval_frame_callback()  # it would trace the frames inside
             ):
                 return call_traced(name, args, kwargs)
+            if torch.autograd.forward_ad._current_level >= 0:
+                run = shielded
+        elif "torch" in sys.modules and any(map(is_tensor, unlisted([*args, *kwargs.values()]))):
+            raise old_torch_error()
         try:
-            return function(*args, **kwargs) if SUBNORMAL + SUBNORMAL > 0 else shielded(*args, **kwargs)
+            return run(*args, **kwargs) if SUBNORMAL + SUBNORMAL > 0 else shielded(*args, **kwargs)
         except ForeignArrayError:
-            pass
-        return call_through_dlpack(shielded, args, kwargs)
+            is_foreign = True
+        except TensorWithoutValuesError:
+            is_foreign = False
+        return call_through_dlpack(shielded, args, kwargs) if is_foreign else call_traced(name, args, kwargs)
 
     # torch.compile counts recompilations for each code object, and gives up after a few.
     entry.__code__ = entry.__code__.replace(co_name=name, co_qualname=name)
     PUBLIC[name] = public = functools.wraps(function)(entry)
     public.__module__ = function.__module__.removesuffix(".api")  # pickles name the family, and not its file
-    return cast(F, public)
+    return public

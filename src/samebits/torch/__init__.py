@@ -1,5 +1,14 @@
 """samebits in PyTorch. `__all__` is public, and importing this registers `torch.ops.samebits`."""
 
+# ruff: noqa: E402
+import importlib
+
+from samebits.runtime import entry
+
+importlib.import_module("torch")
+if not entry.has_recent_torch():
+    raise ImportError(str(entry.old_torch_error()))
+
 from samebits.torch import library  # noqa: F401
 from samebits.torch.modules import MultiScaleRoIAlign, RoIAlign
 from samebits.torch.patch import patch_torchvision

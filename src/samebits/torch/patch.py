@@ -12,7 +12,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from samebits.core.options import flag
 from samebits.torch import stand_ins
+from samebits.torch.fallback import ORIGINALS, WARNED
+from samebits.torch.warm_start import warm_start
 
 _TARGETS = {
     "nms": "torchvision.ops.boxes",
@@ -35,7 +38,7 @@ class Patch:
             _in_force.discard(self)
             while _patched and not _in_force:
                 name, function = _patched.popitem()
-                function.__code__ = stand_ins.ORIGINALS[name].__code__
+                function.__code__ = ORIGINALS[name].__code__
                 del function.__prepare_scriptable__
 
     def __enter__(self) -> "Patch":
@@ -45,12 +48,15 @@ class Patch:
         self.undo()
 
 
-def patch_torchvision() -> Patch:
+def patch_torchvision(*, warmup: bool = True) -> Patch:
     """Make torchvision's `nms`, `batched_nms`, `box_iou`, `roi_align` and `MultiScaleRoIAlign` run ours.
 
     It holds for the whole process, for models built before or after, until `.undo()` or the end of a `with`.
-    Input that samebits does not take, such as rotated or quantized boxes, still goes to torchvision. So do
-    TorchScript and ONNX export, with a warning.
+    Input that samebits does not take, such as rotated or quantized boxes, still goes to torchvision, with one
+    warning that gives the reason. So do TorchScript and ONNX export.
+
+    Args:
+        warmup: compile the usual kernels now, or load them from the cache, so that no call has to wait.
 
     >>> import samebits, torch, torchvision
     >>> nothing = torch.zeros(1, 4)
@@ -64,12 +70,15 @@ def patch_torchvision() -> Patch:
         name: inspect.unwrap(getattr(importlib.import_module(module), name))
         for name, module in _TARGETS.items()
     }
+    if flag("warmup", warmup):
+        warm_start()
     with _LOCK:
         if not _in_force:
+            WARNED.clear()
             for name, function in functions.items():
                 _check(name, function)
             for name, function in functions.items():
-                original = stand_ins.ORIGINALS[name] = _copy(function)
+                original = ORIGINALS[name] = _copy(function)
                 function.__prepare_scriptable__ = _scripted_as(original)
                 function.__code__ = getattr(stand_ins, name).__code__
             _patched.update(functions)

@@ -1,19 +1,24 @@
 """The code that torchvision's functions run while they are patched.
 
 It runs among torchvision's globals and with its defaults, so each stand-in has to import this module.
+Dynamo reads this file's code, so it keeps to plain Python.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from samebits.core.arrays import unlisted
+from samebits.core.errors import UnsupportedSetupError
+from samebits.core.gpus import why_unusable
+from samebits.core.operands import tracks_gradient
 from samebits.ops.roi_align import multiscale_roi_align
 from samebits.runtime.entry import PUBLIC
+from samebits.runtime.tangents import have_tangents
+from samebits.torch import iou_derivatives
+from samebits.torch.fallback import ORIGINALS, warn_once
 
-ORIGINALS: dict[str, Callable[..., Any]] = {}
 EXPORT_WARNING = (
     "TorchScript and ONNX graphs hold torchvision's own operators, and so are outside samebits' promise. "
     "Undo the patch to silence this, or use torch.export, which keeps ours."
@@ -23,19 +28,19 @@ EXPORT_WARNING = (
 def nms(boxes: Any, scores: Any, iou_threshold: Any) -> Any:
     import samebits.torch.stand_ins as here
 
-    return here.ours_or_theirs("nms", [boxes, scores], [iou_threshold], iou_threshold >= 0)
+    return here.ours_or_theirs("nms", [boxes, scores], [iou_threshold])
 
 
 def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: Any) -> Any:
     import samebits.torch.stand_ins as here
 
-    return here.ours_or_theirs("batched_nms", [boxes, scores, idxs], [iou_threshold], iou_threshold >= 0)
+    return here.ours_or_theirs("batched_nms", [boxes, scores, idxs], [iou_threshold])
 
 
 def box_iou(boxes1: Any, boxes2: Any, fmt: Any) -> Any:
     import samebits.torch.stand_ins as here
 
-    return here.ours_or_theirs("box_iou", [boxes1, boxes2], [fmt], fmt in ("xyxy", "xywh", "cxcywh"))
+    return here.ours_or_theirs("box_iou", [boxes1, boxes2], [fmt])
 
 
 def roi_align(
@@ -54,19 +59,33 @@ def _multiscale_roi_align(
     import samebits.torch.stand_ins as here
 
     options = [output_size, sampling_ratio, scales, mapper]
-    return here.ours_or_theirs(
-        "_multiscale_roi_align", [x_filtered, boxes], options, here.is_usual(mapper, scales)
-    )
+    return here.ours_or_theirs("_multiscale_roi_align", [x_filtered, boxes], options)
 
 
-def ours_or_theirs(name: str, arrays: list[Any], options: list[Any], covered: Any = True) -> Any:
-    if _are_plain(arrays) and covered and not _is_leaving_pytorch():
-        ours = _pyramid if name == "_multiscale_roi_align" else PUBLIC[name]
+def ours_or_theirs(name: str, arrays: list[Any], options: list[Any]) -> Any:
+    if _is_leaving_pytorch():
+        return ORIGINALS[name](*arrays, *options)
+    # In compiled code a refusal would come too late, so what can be told beforehand is.
+    reason = _against_tensors(name, arrays) or _against_options(name, arrays, options)
+    if reason is None:
         try:
-            return ours(*arrays, *options)
-        except (TypeError, ValueError):
-            pass  # a refusal. torchvision has the last word on what its function takes
-    return ORIGINALS[name](*arrays, *options)
+            return _ours(name, arrays)(*arrays, *options)
+        except (TypeError, ValueError, UnsupportedSetupError) as refusal:
+            reason = str(refusal)
+    result = ORIGINALS[name](*arrays, *options)  # it has the last word on what its function takes
+    if torch.compiler.is_compiling() or not isinstance(result, torch.Tensor) or result.numel():
+        warn_once("MultiScaleRoIAlign" if name == "_multiscale_roi_align" else name, reason)
+    return result
+
+
+def _ours(name: str, arrays: list[Any]) -> Any:
+    if name == "box_iou" and not torch.compiler.is_compiling() and tracks_gradient(arrays):
+        is_eager = not torch._C._len_torch_dispatch_stack() and not any(
+            each._python_dispatch for each in arrays
+        )
+        if is_eager:
+            return iou_derivatives.box_iou
+    return _pyramid if name == "_multiscale_roi_align" else PUBLIC[name]
 
 
 def _is_leaving_pytorch() -> bool:
@@ -78,15 +97,39 @@ def _is_leaving_pytorch() -> bool:
     return leaving
 
 
-def _are_plain(arrays: Sequence[Any]) -> bool:
-    """What can be told before a compiled call, in which a refusal would come too late."""
-    for each in unlisted(arrays):
-        if not isinstance(each, torch.Tensor) or each.is_quantized or not (each.is_cuda or each.is_cpu):
-            return False
-    return not torch._C._are_functorch_transforms_active()
+def _against_tensors(name: str, arrays: list[Any]) -> str | None:
+    tensors = unlisted(arrays) if name.endswith("roi_align") else arrays
+    for each in tensors:
+        if not isinstance(each, torch.Tensor):
+            return "an argument is not a tensor"
+        if each.is_quantized:
+            return "a tensor is quantized"
+        if not (each.is_cuda or each.is_cpu):
+            return "a tensor is neither on the CPU nor on a CUDA device"
+    if torch._C._are_functorch_transforms_active():
+        return "it was called under vmap or another transform of torch.func"
+    if torch.autograd.forward_ad._current_level >= 0 and not name.endswith("nms") and have_tangents(tensors):
+        return "samebits has no forward-mode derivative"
+    return why_unusable(tensors[0].device) if tensors and tensors[0].is_cuda else None
 
 
-def is_usual(mapper: Any, scales: Any) -> bool:
+def _against_options(name: str, arrays: list[Any], options: list[Any]) -> str | None:
+    if name.endswith("nms"):
+        is_negative = isinstance(options[0], (int, float)) and options[0] < 0
+        return "the threshold is negative" if is_negative else None
+    if name == "box_iou":
+        return None if options[0] in ("xyxy", "xywh", "cxcywh") else "the boxes are rotated"
+    # Ours would also take corners without an image, which in a batch is a mistake that torchvision catches.
+    is_list = isinstance(arrays[1], (list, tuple))
+    sets = arrays[1] if is_list else [arrays[1]]
+    if not sets or not all(each.ndim == 2 and each.shape[1] == (4 if is_list else 5) for each in sets):
+        return "the boxes are neither a (K, 5) tensor nor a list of (L, 4) tensors"
+    if name == "_multiscale_roi_align" and not _is_usual(options[3], options[2]):
+        return "its levels are chosen by a mapper of your own"
+    return None
+
+
+def _is_usual(mapper: Any, scales: Any) -> bool:
     """Whether the levels are chosen as `MultiScaleRoIAlign` itself sets them up."""
     if type(mapper).__name__ != "LevelMapper" or not scales:
         return False

@@ -22,7 +22,7 @@ from samebits.core.options import box_format
 from samebits.ops.box_iou import gradient
 from samebits.ops.box_iou.params import in_float64, result_shape
 from samebits.runtime.backends import backends_of
-from samebits.runtime.entry import helper_operator, operator
+from samebits.runtime.entry import differentiable, helper_operator, operator
 
 backend_for = backends_of("samebits.ops.box_iou")
 
@@ -55,8 +55,6 @@ def box_iou(boxes1: Like[ArrayT], boxes2: ArrayLike, fmt: str = "xyxy") -> Array
     box_format(fmt)
     shape = result_shape(tuple(first.data.shape), tuple(second.data.shape))
     if tracks_gradient((boxes1, boxes2)):
-        from samebits.runtime.autograd import differentiable
-
         compute = functools.partial(_overlaps, (first, second), fmt, shape)
         return differentiable(
             gradient.BOX_IOU,
@@ -77,9 +75,7 @@ def box_iou_backward(grad: ArrayLike, boxes1: Like[ArrayT], boxes2: ArrayLike, f
     pairs = receive("grad", grad, FLOATS)
     check_shape(pairs, result_shape(tuple(own.data.shape), tuple(partners.data.shape)), own)
     compute = functools.partial(_sum_pairs, own, partners, pairs, fmt, given(boxes1, own).shape)
-    if tracks_gradient((grad,)):
-        from samebits.runtime.autograd import differentiable
-
+    if tracks_gradient((grad, boxes1, boxes2)):
         return differentiable(
             gradient.BOX_IOU_BACKWARD, None, compute, grad=grad, boxes1=boxes1, boxes2=boxes2
         )

@@ -1,9 +1,8 @@
 """The arithmetic and the shape of a `box_iou`."""
 
 import functools
+import itertools
 import math
-
-import numpy as np
 
 from samebits.core.arrays import NARROW_FLOATS
 from samebits.core.operands import Operand
@@ -19,12 +18,13 @@ def in_float64(first: Operand, second: Operand) -> bool:
 def result_shape(shape1: tuple[int, ...], shape2: tuple[int, ...]) -> tuple[int, ...]:
     batch = shape1[:-2]
     if batch != shape2[:-2]:
-        try:
-            batch = np.broadcast_shapes(batch, shape2[:-2])
-        except ValueError:
+        # NumPy's own function takes only 32 dimensions.
+        pairs = list(itertools.zip_longest(batch[::-1], shape2[-3::-1], fillvalue=1))[::-1]
+        if any(one != other and 1 not in (one, other) for one, other in pairs):
             raise ValueError(
                 f"the leading dimensions of boxes1 and boxes2 must broadcast, got {shape1} and {shape2}"
-            ) from None
+            )
+        batch = tuple([other if one == 1 else one for one, other in pairs])
     shape = (*batch, shape1[-2], shape2[-2])
     if math.prod(shape) > MAX_PAIRS:
         raise ValueError(f"boxes1 and boxes2 must make at most {MAX_PAIRS:,} pairs, got a result of {shape}")

@@ -10,7 +10,7 @@ from samebits.ops.decode_boxes import gradient
 from samebits.ops.decode_boxes.params import MAX_EXPONENT, DecodeParams, check_shapes, decode_params
 from samebits.ops.heads.params import ImageSizes, receive_image_size
 from samebits.runtime.backends import backends_of
-from samebits.runtime.entry import helper_operator, operator
+from samebits.runtime.entry import differentiable, helper_operator, operator
 
 backend_for = backends_of("samebits.ops.decode_boxes")
 
@@ -49,8 +49,6 @@ def decode_boxes(
     """
     operands, sizes, params = _checked(deltas, anchors, weights, variances, max_exponent, image_size)
     if tracks_gradient((deltas,)):
-        from samebits.runtime.autograd import differentiable
-
         compute = functools.partial(_decoded, operands, sizes, params)
         arrays = {"deltas": deltas, "anchors": operands[1].data}
         return differentiable(gradient.DECODE_BOXES, _OPS, compute, **arrays, sizes=sizes, params=params)
@@ -104,9 +102,7 @@ def _backward(grad: Any, deltas: Any, anchors: Any, sizes: ImageSizes, params: D
         )
         return deliver(result, operands, moves.dtype)
 
-    if tracks_gradient((grad,)):
-        from samebits.runtime.autograd import differentiable
-
+    if tracks_gradient((grad, deltas)):
         return differentiable(
             gradient.DECODE_BOXES_BACKWARD, None, compute, grad=grad, deltas=deltas, anchors=anchors
         )

@@ -7,13 +7,13 @@ from samebits.core.operands import Operand, deliver, receive, receive_boxes
 from samebits.core.options import whole_number
 from samebits.ops.nms.params import MAX_BOXES, overlap_threshold, passing_keys
 from samebits.runtime.backends import backends_of
-from samebits.runtime.entry import operator
+from samebits.runtime.entry import index_operator
 
 backend_for = backends_of("samebits.ops.nms")
 _LABEL_TYPES = NUMBERS | {"bool"}
 
 
-@operator
+@index_operator
 def nms(
     boxes: Like[ArrayT],
     scores: ArrayLike,
@@ -50,7 +50,7 @@ def nms(
     return _select(operands, iou_threshold, score_threshold, max_output, metric)
 
 
-@operator
+@index_operator
 def batched_nms(
     boxes: Like[ArrayT],
     scores: ArrayLike,

@@ -1,5 +1,6 @@
 """RoIAlign, on one map or a pyramid, and its gradient."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from samebits.ops.roi_align.dispatch import backend_for, pool, scatter
 from samebits.ops.roi_align.params import (
     RoiAlignParams,
     backward_sizes,
+    check_region_count,
     check_result_size,
     checked_shape,
     pyramid_shapes,
@@ -151,7 +153,8 @@ def roi_align_backward(
         input_shape: the shape of the input, in the order that `layout` names.
 
     The other arguments are those of `roi_align`. The result is contiguous and has the type of `grad`.
-    Scratch memory stays within 64 MB plus a float32 copy of the input and of the output.
+    Scratch memory stays within 64 MB plus a float32 copy of the input and of the output. Boxes that come
+    as a list are first joined into one table.
 
     >>> roi_align_backward([[[[8.0]]]], [[0, 0, 0, 2, 1]], (1, 1, 2, 2), aligned=True)
     array([[[[4., 4.],
@@ -161,12 +164,13 @@ def roi_align_backward(
     float64, found = bins.dtype == "float64", bins.data.shape
     shape, size = backward_sizes(found, input_shape, layout)
     params = roi_align_params(size, spatial_scale, sampling_ratio, aligned, layout, float64)
-    regions = receive_regions(boxes, shape.images, float64)
-    if regions.data.shape[0] != found[0]:
-        raise ValueError(
-            f"grad must have a row for each of the {len(regions.data)} boxes, got {tuple(found)}"
-        )
-    check_result_size(found[0], shape.channels, params)
+
+    def check_count(count: int) -> None:
+        if count != found[0]:
+            raise ValueError(f"grad must have a row for each of the {count} boxes, got {tuple(found)}")
+        check_result_size(shape.channels, params, count)
+
+    regions = receive_regions(boxes, shape.images, float64, check_count)
     return scatter(grad, bins, regions, (shape,), (bins.dtype,), params)[0]
 
 
@@ -182,7 +186,8 @@ def multiscale_roi_align_backward(
     if len(shapes) != 4 * len(names):
         raise ValueError(f"shapes must have four sizes for each of the {len(names)} maps, got {shapes}")
     maps = pyramid_shapes(tuple(shapes), params.axes)
-    regions = receive_regions(boxes, maps[0].images, params.float64)
+    check_count = functools.partial(check_result_size, maps[0].channels, params)
+    regions = receive_regions(boxes, maps[0].images, params.float64, check_count)
     if {found} != {params.result_shape(regions.data.shape[0], each.channels) for each in maps}:
         raise ValueError(f"grad must have a row for each box, and the maps' channels, got {tuple(found)}")
     return scatter(grad, bins, regions, maps, names, params)
@@ -191,7 +196,7 @@ def multiscale_roi_align_backward(
 @helper_operator
 def join_regions(boxes: Sequence[ArrayT], images: int, wide: bool) -> ArrayT:
     """Each image's boxes as one table, in float64 if `wide`."""
-    regions = receive_regions(boxes, images, wide)
+    regions = receive_regions(boxes, images, wide, check_region_count)
     return deliver(regions.data, (regions,))
 
 
@@ -207,8 +212,8 @@ def _checked_regions(
                 f"{maps[0].name} and {level.name} must have the same images and channels, "
                 f"got {tuple(maps[0].data.shape)} and {tuple(level.data.shape)}"
             )
-    regions = receive_regions(boxes, first.images, params.float64)
-    check_result_size(regions.data.shape[0], first.channels, params)
+    check_count = functools.partial(check_result_size, first.channels, params)
+    regions = receive_regions(boxes, first.images, params.float64, check_count)
     if flag("validate", validate):
         _refuse_bad_regions(maps, regions, first.images, params)
     return regions

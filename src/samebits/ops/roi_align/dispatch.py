@@ -9,6 +9,7 @@ from samebits.core.operands import Operand, deliver, given, receive, tracks_grad
 from samebits.ops.roi_align import gradient
 from samebits.ops.roi_align.params import RoiAlignParams, Shape, axes_of, pyramid_shapes
 from samebits.runtime.backends import backends_of
+from samebits.runtime.entry import differentiable
 
 backend_for = backends_of("samebits.ops.roi_align")
 
@@ -17,8 +18,6 @@ def pool(features: Sequence[Any], maps: tuple[Operand, ...], regions: Operand, p
     """`maps` were made of `features`."""
     if not tracks_gradient(features):
         return _pooled(maps, regions, params)
-    from samebits.runtime.autograd import differentiable
-
     return differentiable(
         gradient.MULTISCALE_ROI_ALIGN,
         _OPS,
@@ -41,8 +40,6 @@ def scatter(
     """The gradient of `pool` by each map. `bins` was made of `grad`."""
     if not tracks_gradient((grad,)):
         return _scattered(bins, regions, shapes, dtypes, params)
-    from samebits.runtime.autograd import differentiable
-
     return differentiable(
         gradient.MULTISCALE_ROI_ALIGN_BACKWARD,
         _OPS,

@@ -110,7 +110,12 @@ def pyramid_shapes(sizes: tuple[int, ...], axes: tuple[int, ...]) -> tuple[Shape
     return tuple(checked_shape("shapes", sizes[first : first + 4], axes) for first in range(0, len(sizes), 4))
 
 
-def check_result_size(regions: int, channels: int, params: RoiAlignParams) -> None:
+def check_region_count(regions: int) -> None:
+    if regions > MAX_BINS:
+        raise ValueError(f"boxes must have at most {MAX_BINS:,} rows, got {regions:,}")
+
+
+def check_result_size(channels: int, params: RoiAlignParams, regions: int) -> None:
     bins = regions * params.bins[0] * params.bins[1]
     if bins > MAX_BINS or bins * channels > MAX_VALUES:
         raise ValueError(

@@ -1,7 +1,7 @@
 """Takes regions in, in each of the forms that torchvision and Caffe2 allow."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,12 @@ from samebits.core.arrays import ArrayLike
 from samebits.core.operands import Operand, receive, receive_boxes, same_device
 
 
-def receive_regions(boxes: ArrayLike, images: int, float64: bool) -> Operand:
-    """(K, 5) rows of image and corners, or (K, 4) corners in image 0."""
+def receive_regions(
+    boxes: ArrayLike, images: int, float64: bool, check_count: Callable[[int], None]
+) -> Operand:
+    """(K, 5) rows of image and corners, or (K, 4) corners in image 0. K is checked before any copy."""
     if isinstance(boxes, (list, tuple)) and boxes and is_a_set_of_boxes(boxes[0]):
-        return _joined(boxes, images, float64)
+        return _joined(boxes, images, float64, check_count)
     regions = receive("boxes", boxes)
     shape = regions.data.shape
     if shape == (0,):  # what a list of no boxes turns into
@@ -23,6 +25,7 @@ def receive_regions(boxes: ArrayLike, images: int, float64: bool) -> Operand:
             "boxes must have shape (K, 5) or (K, 4), or be a list with one (L, 4) for each image, "
             f"got {tuple(shape)}"
         )
+    check_count(shape[0])
     return regions
 
 
@@ -33,7 +36,7 @@ def is_a_set_of_boxes(item: Any) -> bool:
     return getattr(item, "ndim", 0) > 1 or getattr(item, "shape", None) == (0,)
 
 
-def _joined(boxes: Sequence[Any], images: int, float64: bool) -> Operand:
+def _joined(boxes: Sequence[Any], images: int, float64: bool, check_count: Callable[[int], None]) -> Operand:
     if len(boxes) > images:
         raise ValueError(
             f"boxes must have at most one entry for each of the {images} images, got {len(boxes)}"
@@ -41,11 +44,13 @@ def _joined(boxes: Sequence[Any], images: int, float64: bool) -> Operand:
     parts = tuple(receive_boxes(f"boxes[{image}]", part) for image, part in enumerate(boxes))
     same_device(parts)
     dtype, counts = "float64" if float64 else "float32", [part.data.shape[0] for part in parts]
+    check_count(sum(counts))
     if parts[0].gpu is None:
-        table = np.empty((sum(counts), 5), dtype)
-        table[:, 0] = np.repeat(np.arange(len(parts)), counts)
+        table, end = np.empty((sum(counts), 5), dtype), 0
         with np.errstate(all="ignore"):
-            np.concatenate([part.data.astype(dtype) for part in parts], out=table[:, 1:])
+            for image, part in enumerate(parts):
+                start, end = end, end + len(part.data)
+                table[start:end, 0], table[start:end, 1:] = image, part.data
     else:
         torch = sys.modules["torch"]
         table = parts[0].data.new_empty((sum(counts), 5), dtype=getattr(torch, dtype))

@@ -25,6 +25,10 @@ _SWITCHES: list[Switch] = [
     {"roi_align.cuda.forward": {"SAMPLES_PER_PIXEL_WORTH_STAGING": 1e-9, "SLAB_BYTES": 1}},
     {"roi_align.cuda.contribution_plan": {"SCRATCH_BYTES": 40_000, "LONG_LIST": 32}},
     {"roi_align.cuda.contribution_plan": {"MAX_WINDOW_PIXELS": 200}},
+    {
+        "roi_align.cpu.backend": {"REGIONS_AT_ONCE": 5},
+        "roi_align.cuda.contribution_plan": {"MAX_MEASURED": 7},
+    },
 ]
 _SCALES = 1 / 4, 1 / 8, 1 / 16, 1 / 32
 

@@ -5,7 +5,6 @@ processes that fill it together can pair its index with the wrong data. Here an 
 after everything its code depends on and written by an atomic rename.
 """
 
-import contextlib
 import functools
 import hashlib
 import os
@@ -24,6 +23,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 
+from samebits.runtime.announcement import note_compiling
 from samebits.runtime.cpu.dependencies import digest_of
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -38,11 +38,16 @@ def _toolchain_id() -> str:
 
 
 def _root() -> Path:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("SAMEBITS_CACHE_DIR") or Path(user_cache, "samebits")).absolute()
+    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(
+        os.path.expanduser(os.environ.get("SAMEBITS_CACHE_DIR") or Path(user_cache, "samebits"))
+    ).absolute()
 
 
 _FOLDER = _root() / _toolchain_id()
+
+UNSAVED: list[OSError] = []
+"""Why kernels could not be saved. Each process then compiles them for itself."""
 
 
 class KernelCache(NullCache):
@@ -58,9 +63,10 @@ class KernelCache(NullCache):
         try:
             stored = self._path(signature, context.codegen()).read_bytes()
         except OSError:
-            return None
+            stored = b""
         checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
         if hashlib.sha256(payload).digest() != checksum:
+            note_compiling()
             return None
         # Loading needs only the runtime. Numba's cache sets up the whole compiler, which doubles start-up.
         rtsys.initialize(context)
@@ -70,13 +76,15 @@ class KernelCache(NullCache):
         payload = serialize.dumps(result._reduce())
         path = self._path(signature, result.codegen)
         partial = path.with_suffix(f".{uuid.uuid4().hex}")
-        with contextlib.suppress(OSError):  # with nowhere to write, each process compiles for itself
+        try:
             _FOLDER.mkdir(parents=True, exist_ok=True)
             try:
                 partial.write_bytes(hashlib.sha256(payload).digest() + payload)
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
+        except OSError as error:
+            UNSAVED.append(OSError(error.errno, error.strerror, str(_FOLDER)))  # without the frames
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         variant = hashlib.sha256(
@@ -86,7 +94,9 @@ class KernelCache(NullCache):
 
 
 def writable_folder() -> Path:
-    """Raises `OSError` if kernels cannot be saved."""
+    """Raises `OSError` if kernels cannot be saved, or if one could not."""
+    if UNSAVED:
+        raise UNSAVED[-1]
     _FOLDER.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=_FOLDER).close()
     return _FOLDER

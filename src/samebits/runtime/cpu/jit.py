@@ -5,9 +5,19 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+import numpy.ma  # or Numba imports it at a first call, when no fork would wait for that
+from llvmlite.binding import ffi
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import DTypeLike
 
+from samebits.core.errors import UnsupportedSetupError
+from samebits.runtime import forking
 from samebits.runtime.cpu import cache
+
+if numba.config.DISABLE_JIT:
+    raise UnsupportedSetupError("samebits' CPU kernels run only when compiled: unset NUMBA_DISABLE_JIT")
+
+forking.LOCKS += [global_compiler_lock, ffi.lib._lock]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,7 +46,9 @@ def plain(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """`array` as contiguous, aligned, writable `dtype`: any other kind would compile each kernel again."""
     if array.dtype == dtype and array.flags.carray:
         return array
-    with np.errstate(invalid="ignore"):  # widening a signalling NaN
+    with np.errstate(
+        all="ignore"
+    ):  # a signalling NaN, or a value that a narrower type rounds to 0 or infinity
         return array.astype(dtype, order="C")
 
 
@@ -44,5 +56,7 @@ def widened(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """`array` as `dtype`, with any strides, for kernels that read it through `memory.view`."""
     if array.dtype == dtype:
         return array
-    with np.errstate(invalid="ignore"):  # widening a signalling NaN
+    with np.errstate(
+        all="ignore"
+    ):  # a signalling NaN, or a value that a narrower type rounds to 0 or infinity
         return array.astype(dtype)

@@ -5,6 +5,8 @@ import struct
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from samebits.runtime.forking import load
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -19,8 +21,7 @@ def keeps_subnormals(function: Callable[P, R]) -> Callable[P, R]:
     def shielded(*args: P.args, **kwargs: P.kwargs) -> R:
         if SUBNORMAL + SUBNORMAL > 0:
             return function(*args, **kwargs)
-        from samebits.runtime.cpu import float_mode
-
+        float_mode = load("samebits.runtime.cpu.float_mode")
         mode = float_mode.stop_flushing()
         try:
             return function(*args, **kwargs)

@@ -5,6 +5,7 @@ under concurrent callers. Kernels that release the GIL need neither. The pool is
 kernel has emptied the caches, `concurrent.futures` takes about 100 µs to hand work over and back.
 """
 
+import collections
 import contextlib
 import os
 import queue
@@ -58,14 +59,15 @@ def parallel_for(work: Callable[[int, int], None], size: int, grain: int) -> Non
     if len(_helpers) < threads - 1:
         _grow_pool(threads - 1)
     pieces = min(4 * threads, size // grain)  # spare pieces even out a late start or a slow range
-    waiting, turns = iter(range(pieces)), []
+    # Without a GIL, threads may share a deque but not an iterator. Each stops at a None of its own.
+    waiting, turns = collections.deque([*range(pieces), *[None] * threads]), []
     errors: list[BaseException] = []
 
     def drain(turn: Any) -> None:
         if not turn.acquire(blocking=False):
             return
         try:
-            for piece in waiting:
+            while (piece := waiting.popleft()) is not None:
                 if not errors:
                     work(size * piece // pieces, size * (piece + 1) // pieces)
         except BaseException as error:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 MAX_PARAMETERS = 512
+SCRATCH_PARAMETERS = 2  # Triton adds these to every kernel, and none of ours reads them
 
 Start = Callable[[tuple[int, int], list[int]], None]
 """Takes a grid and the parameters, and starts a kernel in the current stream."""
@@ -63,10 +64,7 @@ def _call(device: int, name: str, *arguments: Any) -> None:
 
 
 def load(device: int, code: bytes, name: str, threads: int, shared_bytes: int, parameters: int) -> Start:
-    """`device` is the current one, and must be whenever the kernel is started.
-
-    Each parameter has 64 bits. Triton adds two for scratch memory, which none of our kernels reads.
-    """
+    """`device` is the current one, and must be whenever the kernel is started. Each parameter has 64 bits."""
     module, function = ctypes.c_void_p(), ctypes.c_void_p()
     _call(device, "cuModuleLoadData", ctypes.byref(module), code)
     _call(device, "cuModuleGetFunction", ctypes.byref(function), module, name.encode())

@@ -1,31 +1,33 @@
-"""The one way a kernel is compiled and started.
+"""The one way a kernel is started.
 
 Triton's own `kernel[grid](...)` fuses multiplies into adds unless each call says otherwise, and spends
 longer choosing a compiled variant than a small NMS takes to run.
 """
 
+import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
-from samebits.runtime.cuda import driver
+from samebits.runtime.cuda import compiler, driver
 
-OPTIONS = {"enable_fp_fusion": False}
 INTERPRETED = triton.knobs.runtime.interpret
 
 _COMPILING = threading.Lock()  # so that threads which need one variant compile it once
-_POINTER_TYPES = {
-    torch.bool: "*i1",
-    torch.bfloat16: "*bf16",
-    **{getattr(torch, f"float{bits}"): f"*fp{bits}" for bits in (16, 32, 64)},
-    **{getattr(torch, f"int{bits}"): f"*i{bits}" for bits in (8, 16, 32, 64)},
-    **{getattr(torch, f"uint{bits}"): f"*u{bits}" for bits in (8, 16, 32, 64)},
-}
+_rehearsal = threading.local()
+
+
+@contextlib.contextmanager
+def rehearsing(capability: int) -> Iterator[None]:
+    """Meanwhile, a launch on CPU tensors only compiles the kernel for such a GPU, into Triton's cache."""
+    _rehearsal.capability = capability
+    try:
+        yield
+    finally:
+        del _rehearsal.capability
 
 
 class Kernel:
@@ -56,6 +58,12 @@ class Kernel:
             self.function[grid](*tensors, *integers, *constants)
             return
         device = tensors[0].get_device()
+        if device < 0:
+            dtypes = [tensor.dtype for tensor in tensors]
+            compiler.build(
+                self.function, warps, dtypes, integers, constants, registers, _rehearsal.capability
+            )
+            return
         if device != driver.current_device():
             with torch.cuda.device(device):
                 self.launch(grid, warps, tensors, integers, constants, registers)
@@ -75,39 +83,19 @@ class Kernel:
             with _COMPILING:
                 if key not in self._variants:
                     major, minor = torch.cuda.get_device_capability(device)
-                    built = self.compile(warps, form[4:], integers, constants, registers, 10 * major + minor)
+                    built = compiler.build(
+                        self.function, warps, form[4:], integers, constants, registers, 10 * major + minor
+                    )
                     self._variants[key] = driver.load(
-                        device, built.kernel, built.name, 32 * warps, built.metadata.shared, len(values)
+                        device,
+                        built.kernel,
+                        built.name,
+                        32 * built.metadata.num_warps,
+                        built.metadata.shared,
+                        len(values),
                     )
             start = self._variants[key]
         start(grid, values)
-
-    def compile(
-        self,
-        warps: int,
-        dtypes: Sequence[torch.dtype],
-        integers: Sequence[int | tuple[int, ...]],
-        constants: tuple[Any, ...],
-        registers: int | None,
-        capability: int,
-    ) -> Any:
-        """This needs no GPU. Of `integers`, only the form counts."""
-        names = self.function.arg_names
-        types = [
-            *map(_POINTER_TYPES.get, dtypes),
-            *map(_integer_type, integers),
-            *["constexpr"] * len(constants),
-        ]
-        values = dict(zip(names[len(dtypes) + len(integers) :], constants, strict=True))
-        source = ASTSource(self.function, dict(zip(names, types, strict=True)), values)
-        options = {**OPTIONS, "num_warps": warps, "maxnreg": registers}
-        return triton.compile(source, GPUTarget("cuda", capability, 32), options)
-
-
-def _integer_type(value: int | tuple[int, ...]) -> Any:
-    if not isinstance(value, tuple):
-        return "i64"
-    return getattr(value, "_make", tuple)(["i64"] * len(value))  # a named tuple keeps its names in the kernel
 
 
 def blocks(size: int, block: int) -> int:

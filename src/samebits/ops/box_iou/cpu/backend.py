@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.core.host_memory import new_result
 from samebits.core.options import BOX_FORMATS
 from samebits.formulas import iou
 from samebits.ops.box_iou import formulas
@@ -30,7 +31,7 @@ def box_iou(
     float64: bool,
     float64_result: bool,
 ) -> np.ndarray:
-    result = np.empty(shape, np.float64 if float64_result else np.float32)
+    result = new_result(shape, np.float64 if float64_result else np.float32, boxes1)
     if result.size:
         first, second = _stack(boxes1, shape[:-2], float64), _stack(boxes2, shape[:-2], float64)
         rows = result.reshape(-1, shape[-1])

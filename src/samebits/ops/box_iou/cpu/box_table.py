@@ -34,7 +34,7 @@ def put_box(table: np.ndarray, column: int, box: Any) -> None:
 
 
 @inlined
-def get_box(table: np.ndarray, column: int) -> Any:
+def get_box(table: np.ndarray, column: Any) -> Any:
     return table[0, column], table[1, column], table[2, column], table[3, column], table[AREA, column]
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.core.host_memory import new_result
 from samebits.formulas import coding
 from samebits.ops.decode_boxes import formulas
 from samebits.ops.decode_boxes.params import DecodeParams
@@ -31,7 +32,7 @@ def decode_boxes(
 ) -> np.ndarray:
     """Corners, or with `grad` the gradient by `deltas`; in the type of the arithmetic."""
     number = np.float64 if params.float64 else np.float32
-    result = np.empty(deltas.shape, number)
+    result = new_result(deltas.shape, number, deltas)
     if not result.size:
         return result
     limits = size_rows(sizes, len(deltas) if np.ndim(sizes) == 2 else 1, number)

@@ -68,7 +68,7 @@ def _half_centre(table: np.ndarray, axis: int, word: int) -> Any:
 
 
 @helper
-def _sort(words: np.ndarray, bits: int) -> None:
+def _sort(words: np.ndarray, bits: Any) -> None:
     """In place. Of the keys, only `_STARTS_A_TIE` is left."""
     previous = -1
     for place, word in enumerate(sorted_words(words, bits)):

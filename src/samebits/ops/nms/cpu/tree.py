@@ -66,9 +66,9 @@ def _fill_leaves(table: np.ndarray, slots: np.ndarray, leaves: np.ndarray) -> in
     _put(leaves, count * _LEAF, (0.0, 0.0, 0.0, 0.0, 0.0))
     for leaf in range(count):
         for lane in range(WIDTH):  # copies of the last box fill the last leaf
-            column = np.uint64(order[np.uint64(min(leaf * WIDTH + lane, len(order) - 1))] & ROW_MASK)
-            slots[column] = leaf * _LEAF + lane
-            _put(leaves, leaf * _LEAF + lane, get_box(table, column))
+            source = np.uint64(order[np.uint64(min(leaf * WIDTH + lane, len(order) - 1))] & ROW_MASK)
+            slots[source] = leaf * _LEAF + lane
+            _put(leaves, leaf * _LEAF + lane, get_box(table, source))
     return count
 
 
@@ -108,7 +108,7 @@ def _search(
     for member in range(tail):
         queue[member] = (leaf_count + len(first_children) - 1) << _MEMBER_BITS | member
     while head < tail and queue[np.uint64(head)] >> _MEMBER_BITS >= leaf_count:
-        entry = np.int64(queue[np.uint64(head)])
+        entry: Any = np.int64(queue[np.uint64(head)])
         node, member = (entry >> _MEMBER_BITS) - leaf_count, entry & (_BATCH - 1)
         box, hulls = get_box(batch, member), _lanes_at(nodes, node * _NODE)
         is_near = may_suppress(box, hulls, _greatest_areas(nodes, node * _NODE), test)
@@ -149,16 +149,16 @@ def suppress(
     while place < len(order):
         size = 0
         while size < _BATCH and place < len(order):
-            member, column = np.uint64(size), np.uint64(order[np.uint64(place)] & ROW_MASK)
-            columns[member], fates[member] = column, slots[column] + _AREAS
-            size, place = size + (leaves[fates[member]] != SUPPRESSED), place + 1
+            seat, column = np.uint64(size), np.uint64(order[np.uint64(place)] & ROW_MASK)
+            columns[seat], fates[seat] = column, slots[column] + _AREAS
+            size, place = size + (leaves[fates[seat]] != SUPPRESSED), place + 1
         for member in range(np.uint64(size)):
             put_box(batch, member, _box_at(leaves, fates[member] - _AREAS))
             is_kept[member] = True
 
         previous, lives = -1, True
         for turn in range(*_search(tree, leaf_count, batch, size, queue, test)):
-            entry = np.int64(queue[np.uint64(turn)])
+            entry: Any = np.int64(queue[np.uint64(turn)])
             own = entry & (_BATCH - 1)
             # A box also marks itself, so only its fate before its first leaf counts.
             lives = simd.where(own == previous, lives, leaves[fates[own]] != SUPPRESSED)

@@ -2,12 +2,15 @@
 
 import torch
 
+from samebits.ops.nms.cuda import ranking
 from samebits.ops.nms.cuda.box_table import BoxTable, rows_of
 from samebits.ops.nms.cuda.label_segments import merge_kept, rank_labels
 from samebits.ops.nms.cuda.pruning import prune
 from samebits.ops.nms.cuda.ranking import rank_all
 from samebits.ops.nms.cuda.suppression import suppress
+from samebits.ops.nms.formulas import IOU
 from samebits.ops.nms.params import EVERY_KEY, KeyRange, OverlapThreshold
+from samebits.runtime.cuda.launch import INTERPRETED, rehearsing
 from samebits.runtime.cuda.memory import mailbox
 
 # The break-evens on an H100. Giving labels segments of their own spares most pairs, but costs a sort and a
@@ -42,6 +45,19 @@ def nms(
         return _kept(rank_all(boxes, scores, labels, float64, passing), test, limit)
     table, seats = rank_labels(boxes, scores, labels, float64, passing)
     return _kept(table, test, limit, seats)
+
+
+def rehearse(capability: int) -> None:
+    """Compile the kernels that a detector's usual calls take."""
+    if INTERPRETED:
+        return
+    with rehearsing(capability), torch.device("cpu"):
+        for size in (2, ranking.MAX_BOXES_COUNTED + 1):
+            labels = torch.zeros(size, dtype=torch.int64)
+            for dtype, given in ((torch.float32, None), (torch.float32, labels), (torch.float16, None)):
+                boxes = torch.zeros(size, 4, dtype=dtype)
+                table = rank_all(boxes, boxes[:, 0], given, False, EVERY_KEY)
+                suppress(table, OverlapThreshold(IOU, 0.5), size, labels)
 
 
 def _kept(

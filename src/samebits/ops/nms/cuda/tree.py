@@ -1,7 +1,7 @@
 """A tree over a ranked table's boxes, in which a box finds its suppressors without meeting the rest.
 
-The leaves are the boxes, sorted by label, size, shape and place. A node sums up four of the level below: their
-hull, and the range of their areas and of their labels' hashes. The order only decides how tight those are.
+The leaves are the boxes, by label, size, shape and place. A node sums up four of the level below: their hull,
+and the range of their areas and of their labels' hashes. The order only decides how tight those are.
 
 Why no suppression is missed: rounding is monotonic. So a box's rounded intersection with any leaf is at most
 that with the hull, and at most either area. With that bound and the node's least area, the union's formula

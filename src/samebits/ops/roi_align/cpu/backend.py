@@ -3,12 +3,13 @@
 Threads own disjoint parts of the result, so their number has no say in any sum.
 """
 
+import itertools
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from samebits.core.host_memory import new_result
 from samebits.ops.roi_align.cpu.kernels import LANES, transpose, visit
 from samebits.ops.roi_align.cpu.regions import Regions, describe
 from samebits.ops.roi_align.params import RoiAlignParams, Shape
@@ -25,18 +26,21 @@ PIXELS_PER_SAMPLE_WORTH_STAGING = 16
 BAND = 16  # rows of the map
 SLAB_BYTES = 2**22
 STAGING_BYTES = 48 * 10**6  # for all threads together
+REGIONS_AT_ONCE = 2**15  # each takes up to 450 bytes of scratch memory, if it has an image to itself
 
 
 def roi_align(features: Sequence[np.ndarray], boxes: np.ndarray, params: RoiAlignParams) -> np.ndarray:
     """The result is in the type of the arithmetic."""
     number = np.float64 if params.float64 else np.float32
-    boxes, order = plain(boxes, number), params.axes
-    result = np.empty(params.result_shape(len(boxes), features[0].shape[order[3]]), number)
+    order = params.axes
+    result = new_result(params.result_shape(len(boxes), features[0].shape[order[3]]), number, features[0])
     for maps, level in zip(features, params.levels, strict=True):
         maps = widened(maps, number).transpose(order)
-        regions = describe(boxes, maps.shape[:3], level, params)
-        result[regions.bad] = np.nan
-        _run(False, maps, result.transpose(order), regions)
+        for first in range(0, len(boxes), REGIONS_AT_ONCE):
+            part = slice(first, first + REGIONS_AT_ONCE)
+            regions = describe(plain(boxes[part], number), maps.shape[:3], level, params)
+            result[part][regions.bad] = np.nan
+            _run(False, maps, result[part].transpose(order), regions, False)
     return result
 
 
@@ -49,17 +53,20 @@ def roi_align_backward(
 ) -> list[np.ndarray]:
     """The results are in the type of the arithmetic, whatever `dtypes` they are meant for."""
     number = np.float64 if params.float64 else np.float32
-    boxes, bins = plain(boxes, number), widened(grad, number).transpose(params.axes)
+    bins = widened(grad, number).transpose(params.axes)
     results: list[np.ndarray] = []
     for (images, height, width, channels, channels_last), level in zip(shapes, params.levels, strict=True):
         sizes = (images, height, width, channels) if channels_last else (images, channels, height, width)
-        results.append(np.zeros(sizes, number))
+        results.append(new_result(sizes, number, grad, zeroed=True))
         maps = results[-1].transpose(params.axes)
-        _run(True, maps, bins, describe(boxes, maps.shape[:3], level, params))
+        for first in range(0, len(boxes), REGIONS_AT_ONCE):
+            part = slice(first, first + REGIONS_AT_ONCE)
+            regions = describe(plain(boxes[part], number), maps.shape[:3], level, params)
+            _run(True, maps, bins[part], regions, first == 0)
     return results
 
 
-def _run(backward: bool, maps: np.ndarray, bins: np.ndarray, regions: Regions) -> None:
+def _run(backward: bool, maps: np.ndarray, bins: np.ndarray, regions: Regions, maps_are_zero: bool) -> None:
     rows, (images, height, width, channels) = regions.good, maps.shape
     if not len(rows) or not channels:
         return
@@ -98,7 +105,8 @@ def _run(backward: bool, maps: np.ndarray, bins: np.ndarray, regions: Regions) -
             if staging is None:
                 _visit(backward, maps[..., part], bins[..., part], own_rows, regions)
             else:
-                _visit_staged(backward, maps[image, ..., part], staging, bins[..., part], own_rows, regions)
+                planes = maps[image, ..., part]
+                _visit_staged(backward, planes, staging, bins[..., part], own_rows, regions, maps_are_zero)
 
     threads.parallel_for(work, len(tasks), math.ceil(len(tasks) / threads_worth))
 
@@ -107,13 +115,12 @@ def _tasks(
     rows: np.ndarray, images: np.ndarray, channels: int, slab: int
 ) -> Iterator[tuple[int, np.ndarray, slice]]:
     """Each image that has regions, their rows in order, and a slab of channels."""
-    by_image = defaultdict(list)
-    for row, image in zip(rows.tolist(), images.tolist(), strict=True):
-        by_image[image].append(row)
-    for image, listed in by_image.items():
-        own_rows = np.array(listed, np.int64)
+    order = images.argsort(kind="stable")
+    rows, images = rows[order], images[order]
+    starts = [0, *(np.flatnonzero(images[1:] != images[:-1]) + 1).tolist(), len(rows)]
+    for start, stop in itertools.pairwise(starts):
         for first in range(0, channels, slab):
-            yield image, own_rows, slice(first, first + slab)
+            yield int(images[start]), rows[start:stop], slice(first, first + slab)
 
 
 def _aligned_empty(shape: tuple[int, int, int], dtype: np.dtype) -> np.ndarray:
@@ -134,12 +141,13 @@ def _visit_staged(
     bins: np.ndarray,
     rows: np.ndarray,
     regions: Regions,
+    planes_are_zero: bool,
 ) -> None:
     """`planes` is one image's, and all of `rows` lie in that image."""
     pixels, channels = planes.shape[0] * planes.shape[1], planes.shape[2]
     address, *strides = view(staging)
     planar, packed = (planes.ctypes.data, planes.strides[2]), (address, strides[1])
-    if backward:
+    if planes_are_zero:
         staging.fill(0)
     else:
         transpose(planar, packed, channels, pixels, regions.extents)

@@ -56,6 +56,28 @@ def roi_align_backward(
 ) -> list[torch.Tensor]:
     if not grad.numel() or not shapes[0].images:
         return [_new_gradient(grad, *each).zero_() for each in zip(shapes, dtypes, strict=True)]
+    regions, step = boxes.shape[0], max(contribution_plan.MAX_MEASURED // len(shapes), 1)
+    sums: list[Any] = [None] * len(shapes)
+    if params.ratio or regions <= step:
+        _add_regions(sums, grad, boxes, shapes, dtypes, params, True, True)
+    else:
+        for first in range(0, regions, step):
+            run = grad[first : first + step], boxes[first : first + step]
+            _add_regions(sums, *run, shapes, dtypes, params, first == 0, first + step >= regions)
+    return [result for result, _ in sums]
+
+
+def _add_regions(
+    sums: list[Any],
+    grad: torch.Tensor,
+    boxes: torch.Tensor,
+    shapes: Sequence[Shape],
+    dtypes: Sequence[str],
+    params: RoiAlignParams,
+    is_first: bool,
+    is_last: bool,
+) -> None:
+    """`sums` gets each level's result, and its totals so far. The flags are for this run of regions."""
     (regions, columns), strides, float64 = boxes.shape, boxes.stride(), params.float64
     samplings = [
         sampling_of(columns, strides, *each, params) for each in zip(shapes, params.levels, strict=True)
@@ -66,28 +88,27 @@ def roi_align_backward(
         measured = contribution_plan.measure(boxes, samplings, float64)
         levels = zip(samplings, measured, measured.cpu().numpy(), strict=True)
         plans = [
-            (extents, contribution_plan.passes(sampling, regions, float64, known))
+            (extents, contribution_plan.passes(sampling, regions, float64, known, is_first, is_last))
             for sampling, extents, known in levels
         ]
 
-    results, all_bins = [], None if float64 else _packed(grad, params)
+    all_bins = None if float64 else _packed(grad, params)
     # The passes share their scratch memory, since allocating takes as long as a launch.
     words = max([part.sections.end for _, passes in plans for part in passes])
     scratch = unfilled(boxes, (blocks(words, 2),), torch.int64)
-    for shape, dtype, sampling, (extents, passes) in zip(shapes, dtypes, samplings, plans, strict=True):
+    for level, (shape, sampling, (extents, passes)) in enumerate(zip(shapes, samplings, plans, strict=True)):
         for part in passes:
             list_contributions(scratch, boxes, extents, sampling, part, float64)
-            if part is passes[0]:  # only now, so that the device has work meanwhile
-                result = totals = _new_gradient(grad, shape, dtype)
+            # Only now, so that the device has work meanwhile.
+            result, totals = sums[level] or (_new_gradient(grad, shape, dtypes[level]),) * 2
             if not part.is_last and totals.element_size() == 2:  # sums stay in float32 between chunks
                 totals = torch.empty_like(result, dtype=torch.float32)
+            sums[level] = result, totals
             bins = _packed(grad.narrow(0, *part.chunk[:2]), params) if all_bins is None else all_bins
             _add_up(
                 (result if part.is_last else totals, totals, bins, scratch), shape, sampling, part, float64
             )
             del bins  # so that the next pass reuses the memory
-        results.append(result)
-    return results
 
 
 def _new_gradient(like: torch.Tensor, shape: Shape, dtype: str) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 A pass takes a *chunk* of samples and a *window* of pixels. Samples are counted along each axis across all
 of a region's bins. With a fixed sampling ratio the host knows their number. Adaptive sampling measures it,
-for all levels together, and that is the one wait for the device.
+for all levels together, and waits for the device once for each `MAX_MEASURED` extents.
 """
 
 import functools
@@ -19,6 +19,7 @@ from samebits.ops.roi_align.cuda.regions import SamplingParams, read_region, sam
 from samebits.runtime.cuda.launch import Kernel, blocks
 
 SCRATCH_BYTES = 60 * 10**6
+MAX_MEASURED = 2**16  # regions times levels. Their extents take another 3.7 MB
 LONG_LIST = 256  # a pixel with more contributions gets programs to itself
 MAX_WINDOW_PIXELS = 2**21
 MAX_SAMPLES_DOWN = 2**19  # a launch grid is limited in its second dimension
@@ -82,15 +83,24 @@ def divides(sampling: SamplingParams) -> bool:
 
 
 def passes(
-    sampling: SamplingParams, regions: int, float64: bool, extents: np.ndarray | None = None
+    sampling: SamplingParams,
+    regions: int,
+    float64: bool,
+    extents: np.ndarray | None = None,
+    is_first: bool = True,
+    is_last: bool = True,
 ) -> list[Pass]:
-    """In the order in which they must run. `extents` is one level of what `measure` returns."""
+    """In the order in which they must run. `extents` is one level of what `measure` returns.
+
+    The flags say that no other regions come before these, and none after.
+    """
     found = []
     for window in _windows(sampling):
         chunks = _chunks(sampling, window, regions, float64, extents)
         for index, chunk in enumerate(chunks):
             sections = _lay_out(chunk, window, sampling, float64)
-            found.append(Pass(window, chunk, sections, index == 0, index == len(chunks) - 1))
+            ends = is_first and index == 0, is_last and index == len(chunks) - 1
+            found.append(Pass(window, chunk, sections, *ends))
     return found
 
 
