@@ -4,15 +4,17 @@
 """
 
 import ctypes
+import functools
 import math
 import mmap
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-_MAX_COPIED_VALUES = 2**15  # PyTorch wakes its threads to copy more, and those then spin on our cores
+_MAX_COPIED_VALUES = 2**14  # copying more takes longer than to make them in a tensor
 _MIN_BYTES_IN_HUGE_PAGES = 2**22
 
 
@@ -33,21 +35,20 @@ class _Lender:
 class _Owner:
     """The base of an array that was made to be returned as `tensor`."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        torch = sys.modules["torch"]
-        self.tensor = torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu")
-        address, size = self.tensor.data_ptr(), self.tensor.nbytes
-        self.__array_interface__ = {
-            "data": (address, False),
-            "shape": shape,
-            "typestr": dtype.str,
-            "version": 3,
-        }
-        if (
-            size >= _MIN_BYTES_IN_HUGE_PAGES and sys.platform == "linux"
-        ):  # as NumPy does: writing is 6x quicker
-            start = ctypes.c_void_p(address & -mmap.PAGESIZE)
-            ctypes.CDLL(None).madvise(start, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        allocate, interface = _allocator(shape, dtype)
+        self.tensor = allocate()
+        self.__array_interface__ = {**interface, "data": (self.tensor.data_ptr(), False)}
+
+
+@functools.lru_cache(maxsize=1024)
+def _allocator(shape: tuple[int, ...], dtype: DTypeLike) -> tuple[Callable[[], Any], dict[str, Any]]:
+    """Inductor's, which is quicker than `torch.empty`. Also NumPy's words for its result."""
+    torch, kind = sys.modules["torch"], np.dtype(dtype)
+    strides = tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+    empty = torch._C._dynamo.guards._empty_strided_cpu
+    interface = {"shape": shape, "typestr": kind.str, "version": 3}
+    return functools.partial(empty, shape, strides, getattr(torch, kind.name)), interface
 
 
 def borrowed(tensor: Any) -> np.ndarray:
@@ -58,18 +59,33 @@ def new_result(
     shape: tuple[int, ...], dtype: DTypeLike, source: np.ndarray, zeroed: bool = False
 ) -> np.ndarray:
     """If `source` was borrowed, `as_tensor` will not have to copy this."""
-    if type(source.base).__name__ != "PyCapsule" or "torch" not in sys.modules:
-        return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
-    result = new_for_tensor(shape, dtype)
-    if zeroed:
-        result.fill(0)
-    return result
+    if type(source.base).__name__ == "PyCapsule" and "torch._C._dynamo.guards" in sys.modules:
+        return new_for_tensor(shape, dtype, zeroed)
+    return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
 
 
-def new_for_tensor(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+def new_for_tensor(shape: tuple[int, ...], dtype: DTypeLike, zeroed: bool = False) -> np.ndarray:
     if math.prod(shape) <= _MAX_COPIED_VALUES:
-        return np.empty(shape, dtype)
-    return np.asarray(_Owner(shape, np.dtype(dtype)))
+        return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
+    array = np.asarray(_Owner(shape, dtype))
+    if array.nbytes >= _MIN_BYTES_IN_HUGE_PAGES and sys.platform == "linux":
+        _advise(array.reshape(-1).view(np.uint8), zeroed)
+    elif zeroed:
+        array.fill(0)
+    return array
+
+
+def _advise(memory: np.ndarray, zeroed: bool) -> None:
+    """What NumPy's allocator gives: huge pages, which fill 6x as fast, and zeros that cost nothing unread."""
+    start = -memory.ctypes.data % mmap.PAGESIZE
+    end = len(memory) - (len(memory) - start) % mmap.PAGESIZE
+    pages = ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(end - start)
+    advise = ctypes.CDLL(None).madvise
+    advise(*pages, mmap.MADV_HUGEPAGE)
+    if zeroed:
+        memory[:start], memory[end:], memory[start] = 0, 0, 1
+        if advise(*pages, mmap.MADV_DONTNEED) or memory[start]:  # an emulator may ignore it
+            memory.fill(0)
 
 
 def as_tensor(array: np.ndarray) -> Any:
@@ -77,8 +93,10 @@ def as_tensor(array: np.ndarray) -> Any:
     owner: object = array.base
     if isinstance(owner, _Owner):
         return owner.tensor
-    if array.size <= _MAX_COPIED_VALUES:
-        return sys.modules["torch"].from_numpy(array).clone()
-    copy = new_for_tensor(array.shape, array.dtype)
-    copy[...] = array
-    return as_tensor(copy)
+    if array.size > _MAX_COPIED_VALUES:
+        copy = new_for_tensor(array.shape, array.dtype)
+        copy[...] = array
+        return as_tensor(copy)
+    tensor = _allocator(array.shape, array.dtype)[0]()
+    ctypes.memmove(tensor.data_ptr(), array.tobytes(), array.nbytes)
+    return tensor
