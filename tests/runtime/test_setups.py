@@ -61,8 +61,10 @@ def test_a_supported_one_is_not(pretend, setup):
 def test_the_patch_leaves_such_a_gpu_to_torchvision(pretend, monkeypatch, compiled):
     boxes = GPU.put(torch.zeros(1, 4))
     iou = torch.compile(lambda x: ops.box_iou(x, x), fullgraph=True, backend="eager", disable=not compiled)
-    monkeypatch.setattr(torch.version, "hip", "7.0")
-    with patch_torchvision(warmup=False), pytest.warns(UserWarning, match="left box_iou .* built for ROCm"):
+    # Dynamo itself fails if it is told that this is ROCm.
+    monkeypatch.setattr(*((gpus, "GENERATIONS", ()) if compiled else (torch.version, "hip", "7.0")))
+    reason = "does not run on" if compiled else "built for ROCm"
+    with patch_torchvision(warmup=False), pytest.warns(UserWarning, match=f"left box_iou .* {reason}"):
         assert iou(boxes).isnan().item()
 
 

@@ -35,7 +35,7 @@ class _Lender:
 class _Owner:
     """The base of an array that was made to be returned as `tensor`."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
         allocate, interface = _allocator(shape, dtype)
         self.tensor = allocate()
         self.__array_interface__ = {**interface, "data": (self.tensor.data_ptr(), False)}
@@ -59,7 +59,8 @@ def new_result(
     shape: tuple[int, ...], dtype: DTypeLike, source: np.ndarray, zeroed: bool = False
 ) -> np.ndarray:
     """If `source` was borrowed, `as_tensor` will not have to copy this."""
-    if type(source.base).__name__ == "PyCapsule" and "torch._C._dynamo.guards" in sys.modules:
+    is_borrowed = type(source.base).__name__ == "PyCapsule"  # perhaps from JAX, beside any PyTorch or none
+    if is_borrowed and hasattr(sys.modules.get("torch._C._dynamo.guards"), "_empty_strided_cpu"):
         return new_for_tensor(shape, dtype, zeroed)
     return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from samebits.core.arrays import is_tensor, unlisted
+from samebits.core.arrays import unlisted
 from samebits.core.dlpack import call_through_dlpack
 from samebits.core.errors import ForeignArrayError, TensorWithoutValuesError, UnsupportedSetupError
 from samebits.runtime.cpu.subnormals import SUBNORMAL, keeps_subnormals
@@ -25,7 +25,7 @@ call_traced: Any = None
 
 
 def has_recent_torch() -> bool:
-    """Whether one is imported that can say if a call is being traced, as it can from 2.8 on."""
+    """Whether one is imported that can say if a call is being traced, as recent ones can."""
     torch = sys.modules.get("torch")
     try:
         return torch is not None and torch._C._dynamo.eval_frame.get_eval_frame_callback is not None
@@ -36,6 +36,12 @@ def has_recent_torch() -> bool:
 # What `torch.compiler.assume_constant_result` does. Dynamo would otherwise walk all of `sys.modules`, and
 # fail if anything were imported meanwhile.
 has_recent_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _has_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    import torch
+
+    return any(isinstance(each, torch.Tensor) for each in unlisted([*args, *kwargs.values()]))
 
 
 def old_torch_error() -> UnsupportedSetupError:
@@ -81,10 +87,14 @@ def _public(function: Callable[..., Any], shielded: Callable[..., Any]) -> Calla
                 or torch._C._len_torch_dispatch_stack()
                 or torch._C._dynamo.eval_frame.get_eval_frame_callback()  # it would trace the frames inside
             ):
-                return call_traced(name, args, kwargs)
+                if _has_tensors(args, kwargs):
+                    return call_traced(name, args, kwargs)
+                return torch.compiler.disable(call_through_dlpack)(
+                    shielded, args, kwargs
+                )  # no graph holds this
             if torch.autograd.forward_ad._current_level >= 0:
                 run = shielded
-        elif "torch" in sys.modules and any(map(is_tensor, unlisted([*args, *kwargs.values()]))):
+        elif hasattr(sys.modules.get("torch"), "Tensor") and _has_tensors(args, kwargs):
             raise old_torch_error()
         try:
             return run(*args, **kwargs) if SUBNORMAL + SUBNORMAL > 0 else shielded(*args, **kwargs)

@@ -1,12 +1,10 @@
 """samebits in PyTorch. `__all__` is public, and importing this registers `torch.ops.samebits`."""
 
-# ruff: noqa: E402
-import importlib
+import torch
 
 from samebits.runtime import entry
 
-importlib.import_module("torch")
-if not entry.has_recent_torch():
+if not hasattr(getattr(torch, "Tag", None), "cudagraph_unsafe") or not entry.has_recent_torch():
     raise ImportError(str(entry.old_torch_error()))
 
 from samebits.torch import library  # noqa: F401

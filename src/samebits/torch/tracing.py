@@ -8,10 +8,8 @@ from typing import Any
 
 import torch
 
-from samebits.core.arrays import unlisted
-from samebits.core.dlpack import call_through_dlpack
 from samebits.runtime.bindings import as_tensor
-from samebits.runtime.entry import EAGER, PUBLIC
+from samebits.runtime.entry import PUBLIC
 from samebits.torch.library import BINDINGS, arguments_of
 
 _SIGNATURES = {name: inspect.signature(function).parameters for name, function in PUBLIC.items()}
@@ -30,10 +28,6 @@ _ARRAYS, _LISTS_OF_ARRAYS = (
 
 
 def call_traced(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if not any(isinstance(each, torch.Tensor) for each in unlisted([*args, *kwargs.values()])):
-        return torch.compiler.disable(call_through_dlpack)(
-            EAGER[name], args, kwargs
-        )  # no graph can hold this
     names, binding = _POSITIONAL[name][: len(args)], BINDINGS[name]
     if len(names) < len(args) or any(key in kwargs for key in names):
         raise TypeError(f"{name}() got too many positional arguments")
