@@ -10,6 +10,7 @@ import torch
 
 import samebits
 from samebits.core.generator import Generator
+from samebits.ops.nms.params import EVERY_KEY
 from tests.devices import CPU, GPU, assert_same_bytes, family_module, needs_gpu, run_python
 from tests.nms.placements import PLACEMENTS
 
@@ -80,6 +81,16 @@ def test_nor_however_boxes_are_placed(placement):
     draw = Generator(5)
     arguments = PLACEMENTS[placement](draw.detections(60_000, "f8")), draw.scores(60_000), 0.3
     assert_same_bytes(GPU.nms(*arguments, metric="ios"), CPU.nms(*arguments, metric="ios"))
+
+
+@pytest.mark.parametrize("offset", [-900, 2**18, 2**22, -(2**40)])
+def test_the_trees_leaves_keep_groups_apart(offset):
+    corners = Generator(7).uniform(0, 300, 200, 2) + np.resize([0, offset], 200)[:, None]
+    boxes, scores = GPU.put(np.hstack([corners, corners + 10])), GPU.put(-np.arange(200.0))
+    with GPU.quiet():
+        table = family_module("nms.cuda.ranking").rank_all(boxes, scores, None, True, EVERY_KEY)
+        groups = family_module("nms.cuda.tree").build(table).ranks.cpu().numpy() % 2
+    assert np.count_nonzero(np.diff(groups)) == 1
 
 
 @pytest.mark.usefixtures("only_the_tree")

@@ -68,11 +68,22 @@ def test_the_patch_leaves_such_a_gpu_to_torchvision(pretend, monkeypatch, compil
         assert iou(boxes).isnan().item()
 
 
-def test_the_commands_leave_it_out(pretend, monkeypatch):
-    monkeypatch.setattr("samebits.check.devices.gpus", lambda: ["cuda:0"])
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("check --device cuda", 3),
+        ("warmup --device cuda", 3),
+        ("audit samebits --op nms --device cuda", 3),
+        ("demo", 0),
+    ],
+)
+def test_the_commands_leave_it_out(pretend, monkeypatch, tmp_path, command, status):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     pretend(card=(6, 1))
-    result = CliRunner().invoke(app, ["check", "--device", "cuda"])
-    assert result.exit_code == 3
+    result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+    assert result.exit_code == status
     assert "does not run on A card (sm_61)" in result.output
 
 

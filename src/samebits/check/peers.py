@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.check.devices import gpus, problem_with
 from samebits.check.operators import OPERATORS
 
 Functions = dict[str, Callable[..., Any]]
@@ -133,8 +134,8 @@ def missing_modules(name: str) -> list[str]:
 def known_peer(name: str) -> Peer:
     modules, functions = KNOWN[name]
     no_gpu = None if name in ("samebits", "torchvision") else "its CPU code is audited"
-    if name == "samebits" and not find_spec("triton"):
-        no_gpu = "Triton is not installed"
+    if name == "samebits":
+        no_gpu = next(filter(None, map(problem_with, gpus())), None)
     version = str(importlib.import_module(modules[0]).__version__)
     return Peer(name, version, functions(), name == "torchvision", no_gpu)
 

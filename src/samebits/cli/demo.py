@@ -3,7 +3,6 @@
 import statistics
 import time
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from rich.table import Table
 
 import samebits
 from samebits.check.arrays import hold
-from samebits.check.devices import gpu_names, gpus
+from samebits.check.devices import gpu_names, gpus, problem_with
 from samebits.check.fingerprints import digest
 from samebits.cli.files import FileError, replacing
 
@@ -68,8 +67,11 @@ def run_demo(output: Path) -> bool:
 
 def _on_each_device(arrays: list[np.ndarray]) -> Iterator[tuple[str, list[Any]]]:
     yield "cpu", arrays
-    for device, name in gpu_names(gpus() if find_spec("triton") else []).items():
-        yield f"{device} {name}", [hold("", array).as_tensor(device) for array in arrays]
+    for device, name in gpu_names(gpus()).items():
+        if problem := problem_with(device):
+            typer.echo(f"Not run on {device}: {problem}.", err=True)
+        else:
+            yield f"{device} {name}", [hold("", array).as_tensor(device) for array in arrays]
 
 
 def _time_nms(boxes: Any, scores: Any, labels: Any) -> tuple[np.ndarray, float]:

@@ -44,9 +44,10 @@ def _end_tags(tags: np.ndarray, size: int) -> None:
 def new_tables(boxes: np.ndarray, words: np.ndarray, metric: int) -> tuple[np.ndarray, ...]:
     """The boxes and the tags of the engine's `words`, and room for the boxes again.
 
-    The allocator keeps one large block for the next call, where it would give several back to the system.
+    The allocator keeps up to twice its largest block for the next call, and gives more back to the
+    system. So this is one block, with two rows to spare.
     """
-    both, tags = new_rows(10, len(words), boxes[0, 0]), new_rows(2, len(words), GONE)
+    both, tags = new_rows(12, len(words), boxes[0, 0]), new_rows(2, len(words), GONE)
     table = both[:5]
     for column in range(np.uint64(len(words))):  # unsigned indices spare Numba's test for negative ones
         word = words[column]
@@ -63,7 +64,7 @@ def new_tables(boxes: np.ndarray, words: np.ndarray, metric: int) -> tuple[np.nd
         lane_tuples.write(
             _from_pixels(*corners) if metric == PIXEL_IOU else _from_xyxy(*corners), place, start
         )
-    return table, tags, both[5:]
+    return table, tags, both[5:10]
 
 
 @inlined

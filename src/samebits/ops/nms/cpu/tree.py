@@ -138,17 +138,18 @@ def suppress(
 ) -> int:
     """Write the `rows` of the kept columns into `kept`, as far as it reaches. Returns their number.
 
-    `order` has a word for each box of `table`, best first. `spare` is another table of that size.
+    `order` has a word for each box of `table`, best first. This uses it up, and `spare`, of the same size.
     """
     slots, leaves = np.empty(len(order), np.int32), spare.reshape(-1)
     leaf_count = _fill_leaves(table, slots, leaves)
     tree = _new_nodes(leaves, leaf_count)
-    queue = np.empty((leaf_count + len(tree[1])) * _BATCH + WIDTH, np.int32)
+    queue = table.reshape(-1).view(np.int32)  # whose boxes are now in the leaves
+    most = min(_BATCH, (len(queue) - WIDTH) // max(leaf_count + len(tree[1]), 1))  # each may meet every block
     batch, (columns, fates, is_kept) = np.empty((5, _BATCH), table.dtype), np.empty((3, _BATCH), np.uint32)
     count = place = 0
     while place < len(order):
         size = 0
-        while size < _BATCH and place < len(order):
+        while size < most and place < len(order):
             seat, column = np.uint64(size), np.uint64(order[np.uint64(place)] & ROW_MASK)
             columns[seat], fates[seat] = column, slots[column] + _AREAS
             size, place = size + (leaves[fates[seat]] != SUPPRESSED), place + 1

@@ -39,10 +39,13 @@ class Tree(NamedTuple):
 def build(table: BoxTable) -> Tree:
     """`table` has one segment."""
     words, size, float64, labelled = table.words, table.columns, table.float64, table.labelled
-    grid, keys = (blocks(size, BLOCK), 1), words.new_empty(2, size)
+    grid, keys = (blocks(size, BLOCK), 1), words.new_empty(3, size)
     _write_places.launch(grid, 4, (keys, words), (size,), (float64, labelled, BLOCK))
-    ranks = keys[0].sort(stable=True)[1]
-    ranks, top = ranks[keys[1][ranks].sort(stable=True)[1]], max((size - 1).bit_length() - 1, 0) // 2
+    short_keys, ranks = keys[0].sort(stable=True)
+    if short_keys[0].item() < 0:
+        ranks = keys[1].sort(stable=True)[1]
+        ranks = ranks[keys[2][ranks].sort(stable=True)[1]]
+    top = max((size - 1).bit_length() - 1, 0) // 2
     room = 2 * blocks(size, 1 << top) << top
     nodes = words.new_empty(room, _FIELDS.value, dtype=torch.float64 if float64 else torch.float32)
     _write_leaves.launch(grid, 4, (nodes, words, ranks), (size,), (float64, labelled, BLOCK))
@@ -92,8 +95,9 @@ def _interleaved(cell: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _cell(low: tl.tensor, high: tl.tensor, scale: tl.tensor) -> tl.tensor:
-    """Adding 1.5 * 2^52 leaves the nearest whole number in the lowest bits."""
-    return ((low + high).to(tl.float64) * scale + 6755399441055744.0).to(tl.int64, bitcast=True)
+    """Counted from -2^17. Adding 1.5 * 2^52 leaves the nearest whole number in the lowest bits."""
+    bits = ((low + high).to(tl.float64) * scale + 6755399441055744.0).to(tl.int64, bitcast=True)
+    return bits - (0x4338_0000_0000_0000 - 2**17)
 
 
 @triton.jit
@@ -112,8 +116,8 @@ def _write_places(
 ) -> None:
     """Like sizes and shapes share a Z-order curve, whose cells are about 1/32 of their sides.
 
-    So the order needs no extent of the data, and no box far from the rest can spoil it. A key has two words,
-    the lower first: in one, the curve would repeat, and mingle groups that lie a whole period apart.
+    So the order needs no extent of the data, and no box far from the rest can spoil it. Each box gets a
+    key of one word, which is -1 past about 4,000 sides from the origin, and then one of two, the lower first.
     """
     ranks = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     x1, y1, x2, y2, area, label = get(locate(words, size, 0, size, FLOAT64, LABELLED), ranks, size, LABELLED)
@@ -121,10 +125,13 @@ def _write_places(
     shape = tl.minimum(tl.maximum(_octave(x2 - x1) - _octave(y2 - y1) + 17, 0) // 5, 7)
     scale = (1090 - level << 52).to(tl.float64, bitcast=True)
     x, y = _cell(x1, x2, scale), _cell(y1, y2, scale)
-    tl.store(keys + ranks, _interleaved(y) << 1 | _interleaved(x), ranks < size)
+    place = _interleaved(y) << 1 | _interleaved(x)
     far = (_interleaved(y >> 31) << 1 | _interleaved(x >> 31)) & 0x1F_FFFF_FFFF
     kind = hashed(label, _HASH_BITS).to(tl.int64) << 10 | level << 3 | shape
-    tl.store(keys + size + ranks, kind << 37 | far, ranks < size)
+    is_far = ((x | y) >> 18 != 0) & (area > 0.0)
+    tl.store(keys + ranks, tl.where(is_far, -1, kind << 37 | place & 0xF_FFFF_FFFF), ranks < size)
+    tl.store(keys + size + ranks, place, ranks < size)
+    tl.store(keys + 2 * size + ranks, kind << 37 | far, ranks < size)
 
 
 @Kernel
