@@ -14,7 +14,7 @@ from samebits.ops.box_iou.cpu.box_table import AREA
 from samebits.runtime.cpu.jit import helper, inlined
 from samebits.runtime.cpu.radix import ROW_BITS, ROW_MASK, sorted_words
 
-_LONGEST_TIE = 32
+_LONGEST_TIE = 64
 _KIND_BITS = 10
 _STARTS_A_TIE = 1 << ROW_BITS
 
