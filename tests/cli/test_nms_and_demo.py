@@ -253,7 +253,7 @@ def test_any_other_column_that_could_be_the_labels_is_pointed_out(folder, column
 
 
 def test_columns_that_could_not_are_not(folder):
-    others = {"angle": np.float32([0, 0.5, 1, 2]), "width": np.full(4, 640), "points": np.eye(4, dtype=int)}
+    others = {"angle": np.float32([0, 0.5, 1, 2]), "batch_idx": np.zeros(4), "points": np.eye(4, dtype=int)}
     (folder / "in.npz").write_bytes(archive(labels=None, image=None, **others))
     assert run("nms in.npz -o out.npz").output == "Kept 1 of 4 boxes in out.npz\n"
     assert "--image must name one of ['boxes'" in run("nms in.npz -o out.npz --image page").stderr

@@ -17,11 +17,15 @@ MAX_UNPACKED_BYTES = 4 * 2**30
 
 # Under these names a column is surely meant to be used. Ignoring it would lose boxes across images or labels.
 _LOOKALIKES = {
-    role: re.compile(rf"(pred_?|det_?)?({stems})_?(ids?|idxs?|inds?|index|indices)?", re.IGNORECASE)
+    role: re.compile(rf"(pred_?|det_?)?({stems})_?(ids?|idxs?|inds?|index|indices)?")
     for role, stems in {
         "labels": "labels?|class|classes|cls|category|categories|idxs",
         "image": "images?|imgs?|frames?|batch",
     }.items()
+}
+_RESERVED = {  # those that are refused whatever they hold
+    *("labels", "label", "classes", "class_id", "class_ids", "category_id", "category_ids", "idxs"),
+    *("image", "images", "image_id", "image_ids", "image_index", "batch_index"),
 }
 _MEANINGS = {"labels": "the labels", "image": "the image ids"}
 
@@ -56,7 +60,7 @@ class NpzDetections:
         name, count = name or role, len(self.boxes)
         if name not in self._arrays:
             raise ValueError(f"--{role} must name one of {list(self._arrays)}, got {name!r}")
-        if not _is_column(array := self._arrays[name], count):
+        if (array := self._arrays[name]).shape not in ((count,), (count, 1)):
             raise ValueError(f"{name} must have shape {(count,)}, one value per box, got {array.shape}")
         return array.reshape(count)
 
@@ -71,36 +75,25 @@ class NpzDetections:
 
     def _doubt(self, role: str, used: set[str | None]) -> str | None:
         """For a role that no array fills: those that could."""
-        unused = {
-            name: array
-            for name, array in self._arrays.items()
-            if name not in used and _is_column(array, len(self.boxes))
-        }
-        for name in unused:
-            if _LOOKALIKES[role].fullmatch(name.strip()):
+        names = []
+        for name, array in self._arrays.items():
+            if name in used or array.size != len(self.boxes) or array.size not in array.shape:
+                continue
+            could_be, spelling = _could_be_ids(array), name.strip().lower()
+            if _LOOKALIKES[role].fullmatch(spelling) and (could_be or spelling in _RESERVED):
                 raise ValueError(
                     f"there is an array {name!r} but none named {role!r}: "
                     f"pass --{role} {shlex.quote(name)} to use it, or --{role} {NONE}"
                 )
-        if not (
-            names := [
-                name for name, array in unused.items() if _could_be_ids(array) and not _is_lookalike(name)
-            ]
-        ):
+            if could_be and not any(pattern.fullmatch(spelling) for pattern in _LOOKALIKES.values()):
+                names.append(name)
+        if not names:
             return None
         listed, choice = " or ".join(map(repr, names)), shlex.quote(names[0]) if len(names) == 1 else "NAME"
         return (
             f"there is no array named {role!r}, but {listed} could hold {_MEANINGS[role]}: "
             f"pass --{role} {choice} to use it, or --{role} {NONE}"
         )
-
-
-def _is_lookalike(name: str) -> bool:
-    return any(pattern.fullmatch(name.strip()) for pattern in _LOOKALIKES.values())
-
-
-def _is_column(array: np.ndarray, count: int) -> bool:
-    return array.shape in ((count,), (count, 1), (1, count))
 
 
 @np.errstate(all="ignore")
