@@ -332,6 +332,14 @@ def test_each_reason_to_fall_back_is_given_once(recwarn):
     assert {each.filename for each in recwarn} == {__file__}
 
 
+@pytest.mark.filterwarnings("error:samebits left")
+def test_as_an_error_it_is_given_each_time():
+    with patch_torchvision():
+        for _ in range(2):
+            with pytest.raises(UserWarning, match="negative"):
+                ops.nms(BOXES, SCORES, -1)
+
+
 AFTER_PATCHING = """
 import contextlib, io, torch, torchvision, samebits.torch
 from samebits.runtime import announcement
