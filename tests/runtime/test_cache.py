@@ -86,8 +86,8 @@ def digests():
         ),
         pytest.param(
             "ops/nms/cpu/curve.py",
-            "TIE = 32",
-            "TIE = 33",
+            "TIE = 64",
+            "TIE = 65",
             RUNS_NMS | HEADS,
             id="a constant of another family",
         ),
