@@ -9,6 +9,7 @@ import samebits
 from samebits import reference
 from samebits.core.generator import Generator
 from samebits.ops.nms.cpu import curve, suppression
+from samebits.ops.nms.formulas import PIXEL_IOU
 from samebits.runtime.cpu import simd
 from samebits.runtime.cpu.radix import ROW_MASK
 from tests.devices import assert_same_bytes
@@ -117,6 +118,15 @@ def test_the_tree_misses_nothing_however_boxes_are_placed(placement, metric):
     boxes, scores = PLACEMENTS[placement](draw.detections(1500, "f8")), draw.scores(1500)
     expected = reference.nms(boxes, scores, 0, metric=metric)
     assert_same_bytes(samebits.nms(boxes, scores, 0, metric=metric), expected)
+
+
+@pytest.mark.usefixtures("always_tree")
+@pytest.mark.parametrize("others", [1, 20])
+def test_a_nan_box_covers_no_pixel(others):
+    """Sides that count pixels, as in `proposal`, give even a box of no size an intersection."""
+    boxes = np.float32([[np.nan, 0, 5, 5], *([9 * n - 2, -2, 9 * n + 2, 2] for n in range(others))])
+    words = np.arange(len(boxes))
+    assert suppression.suppress(boxes, words, PIXEL_IOU, 0.0, len(boxes), *suppression.BUDGET) == len(boxes)
 
 
 @numba.njit

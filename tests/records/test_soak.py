@@ -1,8 +1,13 @@
 """A little of the soak, which runs in full only on a GPU and by hand."""
 
+import itertools
+
+import numpy as np
 import pytest
 
-from tests.devices import GPU, family_module
+from samebits.check.fingerprints import digest
+from samebits.core.chance import Chance
+from tests.devices import GPU, as_numpy, family_module
 from tests.records.soak import SOAKED, run_episode
 
 NAMES = [record.name for record in SOAKED]
@@ -28,3 +33,17 @@ def test_it_finds_a_difference_in_a_gradient(monkeypatch):
     right = backend.box_iou_backward
     monkeypatch.setattr(backend, "box_iou_backward", lambda *arguments: right(*arguments) + 1)
     assert run_episode(NAMES.index("box_iou"), 1, 6) == ("box_iou", [0])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("record", [each for each in SOAKED if each.suppression], ids=lambda each: each.name)
+def test_the_cpus_two_ways_to_suppress_agree_on_its_calls(tune, record):
+    """The tree has the small and hostile inputs here that only large ones would bring to it."""
+    for episode, call in itertools.product(range(100, 112), range(60)):
+        with np.errstate(all="ignore"):
+            inputs, options, _ = record.samples.random(Chance(episode, call, 3000))
+        digests = set()
+        for budget in ((0, 0), (10**9, 0)):
+            tune("nms.cpu.suppression", BUDGET=budget)
+            digests.add(digest(as_numpy(record.function(*inputs, **options))))
+        assert len(digests) == 1, (episode, call)

@@ -63,7 +63,7 @@ def _fill_leaves(table: np.ndarray, slots: np.ndarray, leaves: np.ndarray) -> in
     count = (len(order) + WIDTH - 1) // WIDTH
     for column in range(len(slots)):  # boxes that overlap nothing share a slot past the last leaf
         slots[column] = count * _LEAF
-    _put(leaves, count * _LEAF, (0.0, 0.0, 0.0, 0.0, 0.0))
+    _put(leaves, count * _LEAF, (0.0, 0.0, 0.0, 0.0, np.nan))  # even an area of 0 would cover a pixel
     for leaf in range(count):
         for lane in range(WIDTH):  # copies of the last box fill the last leaf
             source = np.uint64(order[np.uint64(min(leaf * WIDTH + lane, len(order) - 1))] & ROW_MASK)
