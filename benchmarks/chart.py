@@ -50,18 +50,21 @@ def chart() -> str:
     for number, (label, *_) in enumerate(HEADLINES):
         parts.append(_text(_LABELS - 4, _TOP + _ROW * number + 13, escape(label), 'text-anchor="end"'))
     for number, device in enumerate(("cuda", "cpu")):
-        (run,) = json.loads((Path(__file__).parent / "results" / f"{device}.json").read_bytes())["runs"]
-        parts += _panel(run, _LABELS + _PANEL * number + _PARITY, height - 10)
+        runs = json.loads((Path(__file__).parent / "results" / f"{device}.json").read_bytes())["runs"]
+        parts += _panel(runs, _LABELS + _PANEL * number + _PARITY, height - 10)
     return "\n".join([*parts, "</svg>\n"])
 
 
-def _panel(run: dict[str, Any], parity: int, bottom: int) -> list[str]:
-    parts = [_text(parity, 22, escape(run["hardware"]), 'style="font-weight: 600"')]
+def _panel(runs: list[dict[str, Any]], parity: int, bottom: int) -> list[str]:
+    parts = [
+        _text(parity, 22, escape(" and ".join(run["hardware"] for run in runs)), 'style="font-weight: 600"')
+    ]
     for power in range(3):
         x, kind = parity + _DECADE * power, "grid" if power else "parity"
         parts.append(f'<line class="{kind}" x1="{x}" x2="{x}" y1="{_TOP - 8}" y2="{bottom}"/>')
         parts.append(_text(x, _TOP - 14, f"{10**power}x", 'class="note" text-anchor="middle"'))
-    rows = {(row["operator"], row["input"], row["sizes"][0]): row["timings"] for row in reversed(run["rows"])}
+    every_row = [row for run in runs for row in run["rows"]]
+    rows = {(row["operator"], row["input"], row["sizes"][0]): row["timings"] for row in reversed(every_row)}
     for number, (_, *key) in enumerate(HEADLINES):
         if timings := rows.get(tuple(key)):
             parts += _bar(timings, parity, _TOP + _ROW * number)

@@ -52,8 +52,9 @@ def test_every_example_runs_and_every_link_leads_somewhere(page):
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_the_benchmark_page_shows_the_saved_results(device):
-    (run,) = json.loads((ROOT / "benchmarks" / "results" / f"{device}.json").read_bytes())["runs"]
-    assert report.table(run) in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+    runs = json.loads((ROOT / "benchmarks" / "results" / f"{device}.json").read_bytes())["runs"]
+    assert "\n\n".join(map(report.table, runs)) in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+    assert runs
 
 
 def test_the_api_page_is_that_of_the_docstrings():

@@ -92,8 +92,10 @@ def test_each_rule_on_machine_code_can_fail(ptx, code, undivided, rules):
 @pytest.mark.full
 @pytest.mark.parametrize("capability", GENERATIONS)
 def test_nor_in_the_machine_code_of_any_generation(capability):
-    if capability in (103, 110, 121) and triton.__version__.startswith("3.6."):
-        pytest.skip("this Triton's disassembler does not know it")
+    if capability in ((103, 110, 121) if triton.__version__.startswith("3.6.") else (70,)):
+        pytest.skip(
+            "this Triton's disassembler does not know it, and that of the other in the full tier does"
+        )
     found = audited("--capability", capability)
     assert found == {kernel: [] for kernel in found}
 
