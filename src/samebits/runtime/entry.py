@@ -39,6 +39,7 @@ has_recent_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _has_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Not by `is_tensor`, which would have Dynamo read `sys.modules`."""
     import torch
 
     return any(isinstance(each, torch.Tensor) for each in unlisted([*args, *kwargs.values()]))
@@ -89,9 +90,8 @@ def _public(function: Callable[..., Any], shielded: Callable[..., Any]) -> Calla
             ):
                 if _has_tensors(args, kwargs):
                     return call_traced(name, args, kwargs)
-                return torch.compiler.disable(call_through_dlpack)(
-                    shielded, args, kwargs
-                )  # no graph holds this
+                # No graph can hold this call.
+                return torch.compiler.disable(call_through_dlpack)(shielded, args, kwargs)
             if torch.autograd.forward_ad._current_level >= 0:
                 run = shielded
         elif hasattr(sys.modules.get("torch"), "Tensor") and _has_tensors(args, kwargs):

@@ -13,6 +13,7 @@ from samebits.core.arrays import unlisted
 from samebits.core.errors import UnsupportedSetupError
 from samebits.core.gpus import why_unusable
 from samebits.core.operands import tracks_gradient
+from samebits.core.options import BOX_FORMATS
 from samebits.ops.roi_align import multiscale_roi_align
 from samebits.runtime.entry import PUBLIC
 from samebits.runtime.tangents import have_tangents
@@ -118,7 +119,7 @@ def _against_options(name: str, arrays: list[Any], options: list[Any]) -> str | 
         is_negative = isinstance(options[0], (int, float)) and options[0] < 0
         return "the threshold is negative" if is_negative else None
     if name == "box_iou":
-        return None if options[0] in ("xyxy", "xywh", "cxcywh") else "the boxes are rotated"
+        return None if options[0] in BOX_FORMATS else "the boxes are rotated"
     # Ours would also take corners without an image, which in a batch is a mistake that torchvision catches.
     is_list = isinstance(arrays[1], (list, tuple))
     sets = arrays[1] if is_list else [arrays[1]]

@@ -1,7 +1,7 @@
 """How CPU code is compiled, and what its kernels may be given."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numba
 import numpy as np
@@ -46,17 +46,17 @@ def plain(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """`array` as contiguous, aligned, writable `dtype`: any other kind would compile each kernel again."""
     if array.dtype == dtype and array.flags.carray:
         return array
-    with np.errstate(
-        all="ignore"
-    ):  # a signalling NaN, or a value that a narrower type rounds to 0 or infinity
-        return array.astype(dtype, order="C")
+    return _converted(array, dtype, "C")
 
 
 def widened(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """`array` as `dtype`, with any strides, for kernels that read it through `memory.view`."""
     if array.dtype == dtype:
         return array
-    with np.errstate(
-        all="ignore"
-    ):  # a signalling NaN, or a value that a narrower type rounds to 0 or infinity
-        return array.astype(dtype)
+    return _converted(array, dtype, "K")
+
+
+def _converted(array: np.ndarray, dtype: DTypeLike, order: Literal["C", "K"]) -> np.ndarray:
+    """With no warning of a signalling NaN, or of a value that a narrower type rounds to 0 or infinity."""
+    with np.errstate(all="ignore"):
+        return array.astype(dtype, order)
