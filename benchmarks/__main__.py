@@ -1,6 +1,5 @@
 """The benchmark command."""
 
-import importlib
 import json
 from enum import StrEnum
 from pathlib import Path
@@ -11,9 +10,9 @@ import typer
 
 from benchmarks import report
 from benchmarks.case import Case, Growth
+from benchmarks.families import every_case
 from benchmarks.measure import first_call_seconds, measure, measure_growth
 from benchmarks.nms_peers import absent_peers
-from samebits.ops.registry import FAMILIES
 
 
 class Device(StrEnum):
@@ -40,8 +39,7 @@ def main(
         raise typer.BadParameter("PyTorch finds no GPU here", param_hint="--device")
     if not output.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
-    modules = [importlib.import_module(family.replace("samebits.ops", "benchmarks")) for family in FAMILIES]
-    cases = [case for module in modules for case in module.cases(workloads)]
+    cases = every_case(workloads)
     chosen = [case for case in cases if isinstance(case, Case) and only in f"{case.operator} {case.name}"]
     growing = [
         case for case in cases if isinstance(case, Growth) and only in f"growth {case.operator} {case.name}"

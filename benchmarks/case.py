@@ -42,3 +42,26 @@ class Growth(NamedTuple):
 def placed(device: str | None, *arrays: np.ndarray) -> list[Any]:
     """Tensors on `device`. Without one, the NumPy arrays."""
     return [torch.from_numpy(array).to(device) if device else array for array in arrays]
+
+
+class LayerCase(NamedTuple):
+    """A row of `python -m benchmarks.layers`."""
+
+    operator: str
+    name: str
+    inputs: Callable[[str], tuple[torch.Tensor, ...]]  # takes a device
+    ours: Callable[..., Any]  # takes the inputs, as `peer` does
+    peer: Callable[..., Any]
+    goals: Goals
+    group: str = ""  # the rows of one group are reported as their geometric mean
+    has_tf32: bool = False  # the peer is timed with tensor cores too
+
+
+class AccuracyCase(NamedTuple):
+    """A row of `python -m benchmarks.accuracy`. The peer, given float64, stands for the truth."""
+
+    operator: str
+    name: str
+    inputs: Callable[[], tuple[torch.Tensor, ...]]  # on the CPU
+    ours: Callable[..., torch.Tensor]
+    peer: Callable[..., torch.Tensor]

@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import samebits
+from samebits.runtime.entry import EAGER, PUBLIC
 
 
 class InterpretedTensor(torch.Tensor):
@@ -47,7 +48,7 @@ class Device:
         return np.errstate(all="raise" if self.is_real else "ignore")
 
     def call(self, operator, *arguments, **options):
-        function = operator if callable(operator) else getattr(samebits, operator)
+        function = operator if callable(operator) else (EAGER | PUBLIC)[operator]
         moved = {name: self.move(value) for name, value in options.items()}
         with self.quiet():
             result = function(*map(self.move, arguments), **moved)

@@ -1,7 +1,7 @@
 """Object-detection operators that return the same bits on CPU and GPU.
 
-The names in the `__all__` of this module, `samebits.testing` and `samebits.torch` are the public interface.
-All else is internal.
+The names in the `__all__` of this module, `samebits.nn`, `samebits.testing` and `samebits.torch` are the
+public interface. All else is internal.
 """
 
 import importlib
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from samebits.runtime import entry as _entry
 from samebits.thread_limit import get_num_threads as get_num_threads, set_num_threads as set_num_threads
 
-# One line for each family. All else finds its records from here, in this order.
+# One line for each family, here or in `nn`. All else finds its records from here, in this order.
 # isort: off
 from samebits.ops.nms import nms as nms, batched_nms as batched_nms
 from samebits.ops.box_iou import box_iou as box_iou
@@ -24,6 +24,7 @@ from samebits.ops.detect import detect as detect
 from samebits.ops.multibox import multibox_prior as multibox_prior, multibox_detection as multibox_detection
 from samebits.ops.proposal import proposal as proposal
 from samebits.ops.reduce import reduce as reduce
+from samebits import nn as nn
 # isort: on
 
 __version__ = "0.1.0"
@@ -41,7 +42,9 @@ if TYPE_CHECKING:  # which would take every misspelt name for one that loads lat
     from samebits.check.consistency import check_consistency as check_consistency
     from samebits.check.report import Report as Report
 else:
-    __all__ = sorted([*_entry.PUBLIC, "Report", "check_consistency", "get_num_threads", "set_num_threads"])
+    __all__ = sorted(
+        {*_entry.PUBLIC, "Report", "check_consistency", "get_num_threads", "set_num_threads"} - _entry.LAYERS
+    )
 
     def __getattr__(name: str) -> object:
         """PyTorch and the checker take time to load, so they wait until they are used."""

@@ -12,6 +12,7 @@ import numpy as np, samebits
 from samebits.core.generator import Generator
 from samebits.cli import app
 from samebits.runtime.cpu.cache import KernelCache
+from samebits.runtime.entry import PUBLIC
 from tests.calls import CALLS, converted
 
 app(["warmup", "--device", "cpu"], standalone_mode=False)
@@ -19,7 +20,7 @@ KernelCache.load_overload = lambda self, signature, _: print("missed", self._nam
 for dtype in ("f2", "f4", "f8"):
     for operator, *arguments in CALLS.values():
         inputs, options = converted(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, arguments)
-        getattr(samebits, operator)(*inputs, **options)
+        PUBLIC[operator](*inputs, **options)
     draw = Generator(1)
     boxes, scores = draw.detections(50_000, dtype), draw.scores(50_000, dtype)
     samebits.batched_nms(boxes, scores, draw.integers(80, 50_000), 0.5)

@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 import samebits
 from samebits.core import dlpack
+from samebits.runtime.entry import PUBLIC
 from tests.calls import CALLS, converted
 from tests.devices import as_numpy, assert_same_bytes, family_module, needs_gpu
 
@@ -27,9 +28,7 @@ def to_jax(device):
 
 def results(name, convert):
     operator, arguments, options = CALLS[name]
-    return tree_leaves(
-        getattr(samebits, operator)(*converted(convert, arguments), **converted(convert, options))
-    )
+    return tree_leaves(PUBLIC[operator](*converted(convert, arguments), **converted(convert, options)))
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -1,5 +1,6 @@
 """Tensors go in and come out like those of PyTorch's own functions."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import samebits
 from samebits.core import host_memory
+from samebits.runtime.entry import LAYERS, PUBLIC
 from tests.calls import CALLS, converted
 from tests.devices import as_numpy, assert_same_bytes
 
@@ -24,9 +26,9 @@ def test_inputs_and_results_can_be_resized(monkeypatch, name, copied):
     monkeypatch.setattr(host_memory, "_MAX_COPIED_VALUES", copied)
     operator, *call = CALLS[name]
     arguments, options = converted(torch.tensor, call)
-    result = getattr(samebits, operator)(*arguments, **options)
+    result = PUBLIC[operator](*arguments, **options)
     values = tuple(each.clone().numpy() for each in tensors_in(result))
-    expected = getattr(samebits, operator)(*call[0], **call[1])
+    expected = PUBLIC[operator](*call[0], **call[1])
     assert_same_bytes(values, tuple(expected) if isinstance(expected, tuple) else (expected,))
     for each in tensors_in([arguments, options, result]):
         assert each.resize_(each.numel() + 100).storage_offset() == 0
@@ -53,8 +55,8 @@ def test_fake_tensors_outside_their_mode_give_fake_results(real_device, name):
     operator, *call = CALLS[name]
     mode = FakeTensorMode(shape_env=torch.fx.experimental.symbolic_shapes.ShapeEnv(), static_shapes=True)
     arguments, options = converted(lambda x: mode.from_tensor(torch.tensor(x, device=real_device)), call)
-    results = tensors_in(getattr(samebits, operator)(*arguments, **options))
-    real = tree_leaves(getattr(samebits, operator)(*call[0], **call[1]))
+    results = tensors_in(PUBLIC[operator](*arguments, **options))
+    real = tree_leaves(PUBLIC[operator](*call[0], **call[1]))
     assert [(type(each), each.ndim) for each in results] == [(FakeTensor, each.ndim) for each in real]
 
 
@@ -71,8 +73,9 @@ def test_no_mix_of_types_leaks_a_warning_of_numpys(name):
         wide = converted(
             lambda x, scale=scale: x.astype("f8") * scale if x.dtype.kind == "f" else x, arguments[place]
         )
-        with np.errstate(all="raise"):
-            getattr(samebits, operator)(*arguments[:place], wide, *arguments[place + 1 :], **options)
+        refusal = contextlib.suppress(*[TypeError] * (operator in LAYERS))  # they take one type
+        with np.errstate(all="raise"), refusal:
+            PUBLIC[operator](*arguments[:place], wide, *arguments[place + 1 :], **options)
 
 
 def test_forty_leading_dimensions(device):
@@ -106,4 +109,4 @@ def test_input_past_a_limit_is_refused_before_it_is_copied(real_device, operator
         "nms": (boxes, boxes[:, 0], 0.5),
     }
     with pytest.raises(ValueError, match=r"boxes must (make|have) at most"):
-        getattr(samebits, operator)(*arguments[operator])
+        PUBLIC[operator](*arguments[operator])

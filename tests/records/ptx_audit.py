@@ -21,6 +21,7 @@ from triton.compiler import make_backend
 
 from samebits.ops.registry import RECORDS
 from samebits.runtime.cuda import compiler, launch, memory
+from samebits.runtime.entry import LAYERS
 
 FLOAT = r"\.b?f(16|32|64)"
 FORBIDDEN = {
@@ -29,12 +30,16 @@ FORBIDDEN = {
     "packed": r"^(add|sub|mul)\.rn\.f32x2",  # some assemblers fuse these all the same
     "approximate": r"\.(approx|full)\b",
     "flushing": r"\.ftz\b",
+    "tensor core": r"^(w?mma|wgmma|tcgen05)\b",
     "float atomic": rf"^(atom|red)\b.*{FLOAT}",
 }
 
 
-def violations(ptx):
+def violations(ptx, may_fuse=False):
+    """With fusion off, an `fma.rn` is one that the source asked for, as only a layer's may."""
     instructions = set(re.findall(r"\b[a-z][a-z0-9]*(?:\.[\w:]+)+", re.sub(r"//.*|\.file.*", "", ptx)))
+    if may_fuse:
+        instructions -= {"fma.rn.f32", "fma.rn.f64", "fma.rn.f32x2"}
     return {rule for rule, pattern in FORBIDDEN.items() for text in instructions if re.search(pattern, text)}
 
 
@@ -51,11 +56,15 @@ def machine_violations(ptx, code, assemble):
     # It turns a clamp from 0 to 1 into a flag that sends NaN to 0, whatever the PTX asked for.
     if "min.f32" in ptx and re.search(r"\bF[A-Z0-9.]+\.SAT\b", code):
         found.add("saturating")
-    # A division is made of fused steps, none of them packed. With no divisions, none may be left.
-    undivided = re.sub(r"\b(div|rcp)\.rn\.(f32|f64)\s+([^,]+),([^,;]+)(,[^;]+)?;", _without_dividing, ptx)
+    if re.search(r"\b(\w*MMA|UTC\w+)\b", code.replace("HFMA2.MMA", "")):  # which only loads a constant
+        found.add("tensor core")
+    # Divisions and roots are made of fused steps, none of them packed. Without those, and without the fused
+    # steps that the PTX asks for, none may be left.
+    bare = re.sub(r"\b(div|rcp|sqrt)\.rn\.(f32|f64)\s+([^,]+),([^,;]+)(,[^;]+)?;", _without_dividing, ptx)
+    bare = re.sub(r"\bfma\.rn\.(\w+)\s+([^,]+),([^,]+),([^,]+),([^;]+);", _without_fusing, bare)
     fused = r"\b[FD]FMA"
-    if "FFMA2" in code or (
-        re.search(fused, code) and (undivided == ptx or re.search(fused, assemble(undivided)))
+    if ("FFMA2" in code and "fma.rn.f32x2" not in ptx) or (
+        re.search(fused, code) and (bare == ptx or re.search(fused, assemble(bare)))
     ):
         found.add("fused by the assembler")
     return found
@@ -64,6 +73,12 @@ def machine_violations(ptx, code, assemble):
 def _without_dividing(match):
     _, kind, result, first, second = match.groups()
     return f"copysign.{kind} {result},{first}{second or ', ' + result};"
+
+
+def _without_fusing(match):
+    kind, result, a, b, c = match.groups()
+    first, second, kind = ("xor", "or", "b64") if kind == "f32x2" else ("copysign", "max", kind)
+    return f"{{ .reg .{kind} part; {first}.{kind} part,{a},{b}; {second}.{kind} {result}, part,{c}; }}"
 
 
 def shared_bytes_of(capability):
@@ -124,6 +139,7 @@ def main(
     records = [each for each in RECORDS.values() if not family or each.family.rpartition(".")[2] in family]
     found = dict.fromkeys(sorted(map(name_of, kernels_of(records))))
 
+    unfused = kernels_of([each for each in RECORDS.values() if each.name not in LAYERS])
     backend = make_backend(GPUTarget("cuda", capability, 32))
     seen = set()
 
@@ -137,7 +153,9 @@ def main(
             return
         seen.add(built.hash)
         ptx = built.asm["ptx"]
-        broken = violations(ptx) | machine_violations(ptx, machine_code(built.kernel), assemble)
+        broken = violations(ptx, kernel not in unfused) | machine_violations(
+            ptx, machine_code(built.kernel), assemble
+        )
         if built.metadata.shared > shared_bytes_of(capability):
             broken.add("shared memory")
         found[name_of(kernel)] = sorted(broken.union(found[name_of(kernel)] or ()))

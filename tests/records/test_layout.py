@@ -9,7 +9,7 @@ import pytest
 
 import samebits
 from samebits.ops.registry import FAMILIES, PUBLIC_RECORDS, RECORDS
-from samebits.runtime.entry import EAGER
+from samebits.runtime.entry import EAGER, LAYERS
 from tests.calls import CALLS
 from tests.devices import CPU, GPU, assert_same_bytes, run_python
 
@@ -41,7 +41,8 @@ def test_each_family_has_the_same_files(name):
 def test_no_family_or_operator_is_left_out():
     assert {path.parent.name for path in PACKAGE.glob("ops/*/api.py")} == set(NAMES)
     assert set(RECORDS) == set(EAGER) > set(PUBLIC_RECORDS)
-    assert all(getattr(samebits, name) is record.function for name, record in PUBLIC_RECORDS.items())
+    for name, record in PUBLIC_RECORDS.items():
+        assert getattr(samebits.nn if name in LAYERS else samebits, name) is record.function
 
 
 @pytest.mark.parametrize("name", PUBLIC_RECORDS)

@@ -62,11 +62,19 @@ def test_it_does_so_in_every_family():
         ("div.full.f32 %r1, %r2, %r3;", {"approximate"}),
         ("ex2.approx.ftz.f32 %r1, %r2;", {"approximate", "flushing"}),
         ("atom.global.gpu.acq_rel.add.f32 %r1, [%rd1], %r2;", {"float atomic"}),
+        ("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%r1}, {%r2};", {"tensor core"}),
+        ("wgmma.mma_async.sync.aligned.m64n8k8.f32.tf32.tf32 {%r1}, %rd2;", {"tensor core"}),
         ("mul.rn.f32 %r1, %r2, %r3; mad.lo.s32 %r1, %r2, %r3, %r4; // fma.rn.f32", set()),
     ],
 )
 def test_each_rule_can_fail(line, rules):
     assert ptx_audit.violations(line) == rules
+    assert ptx_audit.violations(line, may_fuse=True) == rules - {"fused"}
+
+
+def test_a_layer_may_fuse_only_as_ieee_says():
+    assert ptx_audit.violations("fma.rz.f32 %r1, %r2, %r3, %r4;", may_fuse=True) == {"fused"}
+    assert ptx_audit.violations("fma.rn.ftz.f32 %r1, %r2, %r3, %r4;", may_fuse=True) == {"fused", "flushing"}
 
 
 @pytest.mark.parametrize(
@@ -83,6 +91,9 @@ def test_each_rule_can_fail(line, rules):
             {"fused by the assembler"},
         ),
         ("div.rn.f32 %r1, %r2, %r3;", "FFMA2 R4, R2, R6, R8;", "", {"fused by the assembler"}),
+        ("fma.rn.f32 %r1, %r2, %r3, %r4;", "FFMA R4, R2, R3, R5;", "FMNMX R4, R2, R3, PT;", set()),
+        ("fma.rn.f32 %r1, %r2, %r3, %r4;", "FFMA R4, R2, R3, R5;", "FFMA R1;", {"fused by the assembler"}),
+        ("", "HGMMA.64x8x8.F32.TF32 R24, gdesc[UR4], R24;", "", {"tensor core"}),
     ],
 )
 def test_each_rule_on_machine_code_can_fail(ptx, code, undivided, rules):

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import samebits
+from samebits.runtime.entry import PUBLIC
 from tests.calls import CALLS, converted
 from tests.devices import CPU, GPU, as_numpy, assert_same_bytes, needs_gpu
 
@@ -91,7 +92,7 @@ def test_calls_work_after_running_out_of_memory():
         assert torch.cuda.memory_allocated() <= held
         for operator, arguments, options in CALLS.values():
             moved = converted(GPU.put, (arguments, options))
-            result = getattr(samebits, operator)(*moved[0], **moved[1])
+            result = PUBLIC[operator](*moved[0], **moved[1])
             assert_same_bytes(as_numpy(result), CPU.call(operator, *arguments, **options))
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)

@@ -9,11 +9,11 @@ import torch
 from torchvision import ops
 from typer.testing import CliRunner
 
-import samebits
 from samebits.cli import app
 from samebits.core import gpus
 from samebits.runtime.backends import backends_of
 from samebits.runtime.cpu.keys import sortable
+from samebits.runtime.entry import PUBLIC
 from samebits.torch import patch_torchvision
 from tests.calls import CALLS, converted
 from tests.devices import GPU, assert_same_bytes, needs_gpu, run_python
@@ -90,7 +90,7 @@ def test_the_commands_leave_it_out(pretend, monkeypatch, tmp_path, command, stat
 @pytest.mark.parametrize("name", CALLS)
 def test_beside_an_old_pytorch_numpy_works_and_tensors_are_refused(monkeypatch, name):
     operator, arguments, options = CALLS[name]
-    function = getattr(samebits, operator)
+    function = PUBLIC[operator]
     expected = function(*arguments, **options)
     monkeypatch.delattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback")
     assert_same_bytes(function(*arguments, **options), expected)

@@ -146,6 +146,7 @@ def test_a_child_that_is_forked_during_another_threads_first_call(tmp_path, step
 UNGUARDED_IMPORTS = """
 import sys, samebits
 from samebits.runtime import forking
+from samebits.runtime.entry import PUBLIC
 from tests.calls import CALLS, converted
 class Watch:
     def find_spec(name, *_):
@@ -153,8 +154,8 @@ class Watch:
             print(name)
 sys.meta_path.insert(0, Watch)
 for operator, arguments, options in CALLS.values():
-    getattr(samebits, operator)(*converted(lambda x: x.tolist(), arguments), **options)
-    getattr(samebits, operator)(*arguments, **options)
+    PUBLIC[operator](*converted(lambda x: x.tolist(), arguments), **options)
+    PUBLIC[operator](*arguments, **options)
 import colorsys
 """
 

@@ -8,6 +8,7 @@ from torchvision import ops
 
 import samebits
 from samebits.core.generator import Generator
+from samebits.runtime.entry import PUBLIC
 from samebits.torch import patch_torchvision
 from tests.calls import CALLS, converted
 from tests.devices import as_numpy, assert_same_bytes
@@ -96,7 +97,7 @@ def test_a_second_derivative_that_we_lack_raises(real_device, name, way):
 @pytest.mark.parametrize("name", CALLS)
 def test_forward_mode_raises_unless_the_result_is_indices(real_device, name):
     operator, arguments, options = CALLS[name]
-    function = getattr(samebits, operator)
+    function = PUBLIC[operator]
     plain = converted(lambda x: torch.tensor(x, device=real_device), (arguments, options))
 
     def dual(x):

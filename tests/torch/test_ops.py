@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import samebits
 from samebits.core.generator import Generator
+from samebits.runtime.entry import LAYERS, PUBLIC
 from tests.calls import CALLS, converted
 from tests.devices import as_numpy, assert_same_bytes, needs_gpu, run_python
 
@@ -25,10 +26,10 @@ def _forget_compiled_code():
 def on(device, name, tracked=True):
     def convert(array):
         tensor = torch.from_numpy(array.copy("K")).to(device)
-        return tensor.requires_grad_(tracked and tensor.is_floating_point())
+        return tensor.requires_grad_(tracked and tensor.is_floating_point() and operator not in LAYERS)
 
     operator, arguments, options = CALLS[name]
-    return getattr(samebits, operator), converted(convert, arguments), converted(convert, options)
+    return PUBLIC[operator], converted(convert, arguments), converted(convert, options)
 
 
 def with_gradients(function, arguments, options):
@@ -81,7 +82,7 @@ def test_opcheck(real_device, name):
             result.backward(torch.ones_like(result))
     assert f"{CALLS[name][0]}.default" in [op.__name__ for op, _ in recorder.calls]
     for place, (op, values) in enumerate(recorder.calls):
-        tracked = place == 0 or "roi_align" in name  # the others are differentiable once
+        tracked = result.requires_grad and (place == 0 or "roi_align" in name)  # the others only once
 
         def fresh(value, tracked=tracked):
             if isinstance(value, list):

@@ -18,6 +18,8 @@ PRIMITIVES = (
     "maximum",
     "half",
     "nan_unless",
+    "fma",
+    "square_root",
     "divide",
     "divide_where",
     "convert",

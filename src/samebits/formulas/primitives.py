@@ -1,6 +1,7 @@
 """What formulas may call, defined for Python numbers. Each back end has its own version of each."""
 
 import math
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 Value: TypeAlias = Any
@@ -28,6 +29,16 @@ def half(value: Value) -> Value:
 
 def nan_unless(condition: Value, value: Value) -> Value:
     return value if condition else math.nan
+
+
+def fma(a: Value, b: Value, c: Value) -> Value:
+    """`a * b + c`, rounded once. Only layers may use it. A literal takes the type of the others."""
+    return float(Fraction(a) * Fraction(b) + Fraction(c))
+
+
+def square_root(value: Value) -> Value:
+    """The IEEE one. Triton's `sqrt` is approximate."""
+    return math.sqrt(value)
 
 
 def divide(numerator: Value, denominator: Value) -> Value:

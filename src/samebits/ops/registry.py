@@ -3,9 +3,9 @@
 import importlib
 
 from samebits.core.record import Record
-from samebits.runtime.entry import PUBLIC
+from samebits.runtime.entry import EAGER, PUBLIC
 
-FAMILIES = list(dict.fromkeys(function.__module__ for function in PUBLIC.values()))
+FAMILIES = list(dict.fromkeys(function.__module__.removesuffix(".api") for function in EAGER.values()))
 """The names of their packages."""
 
 RECORDS: dict[str, Record] = {
@@ -13,6 +13,6 @@ RECORDS: dict[str, Record] = {
     for family in FAMILIES
     for record in importlib.import_module(f"{family}.record").RECORDS
 }
-"""With the helpers, which only gradients and `torch.ops` call."""
+"""With the helpers and the inner layers, which are not public."""
 
 PUBLIC_RECORDS = {name: record for name, record in RECORDS.items() if name in PUBLIC}

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from samebits.core.arrays import unlisted
 from samebits.core.dlpack import call_through_dlpack
 from samebits.core.errors import ForeignArrayError, TensorWithoutValuesError, UnsupportedSetupError
+from samebits.core.operands import tracks_gradient
 from samebits.runtime.cpu.subnormals import SUBNORMAL, keeps_subnormals
 from samebits.runtime.forking import load
 from samebits.runtime.tangents import refusing_tangents
@@ -19,6 +20,9 @@ EAGER: dict[str, Callable[..., Any]] = {}
 
 PUBLIC: dict[str, Callable[..., Any]] = {}
 """Each operator as users call it."""
+
+LAYERS: set[str] = set()
+"""The names of those that have no gradient, and whose algorithms may hold a fused multiply-add."""
 
 call_traced: Any = None
 """Hands a traced call to `torch.ops`. Those are built on the operators, so `samebits` sets this."""
@@ -70,6 +74,29 @@ def operator(function: F) -> F:
 def index_operator(function: F) -> F:
     """One that returns only indices, so that no derivative can go missing."""
     return cast(F, _public(function, keeps_subnormals(function)))
+
+
+def layer(function: F) -> F:
+    """An operator of `samebits.nn`."""
+    return operator(_forward_only(function))
+
+
+def inner_layer(function: F) -> F:
+    """A layer that is not public."""
+    return helper_operator(_forward_only(function))
+
+
+def _forward_only(function: F) -> F:
+    """Grad mode is no reason to refuse a call, since weights track gradients in inference too."""
+    LAYERS.add(function.__name__)
+
+    @functools.wraps(function)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if tracks_gradient((*args, *kwargs.values()) if kwargs else args):
+            return load("samebits.runtime.missing_gradient").call(function, args, kwargs)
+        return function(*args, **kwargs)
+
+    return cast(F, guarded)
 
 
 def _public(function: Callable[..., Any], shielded: Callable[..., Any]) -> Callable[..., Any]:

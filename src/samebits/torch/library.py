@@ -11,7 +11,8 @@ from samebits.core.record import Record
 from samebits.ops.registry import RECORDS
 from samebits.runtime.autograd import apply_rule, remember
 from samebits.runtime.bindings import Binding
-from samebits.runtime.entry import EAGER
+from samebits.runtime.entry import EAGER, LAYERS
+from samebits.runtime.missing_gradient import refuse
 
 LIBRARY = torch.library.Library("samebits", "DEF")
 BINDINGS: dict[str, Binding] = {
@@ -31,7 +32,10 @@ def _define(record: Record, binding: Binding) -> None:
     names = [argument.name for argument in arguments_of(record.name)]
     LIBRARY.impl(record.name, _kernel(EAGER[record.name], binding, names), "CompositeExplicitAutograd")
     torch.library.register_fake(f"samebits::{record.name}", binding.fake, lib=LIBRARY)
-    _register_gradient(record, names)
+    if record.name in LAYERS:
+        _register_refusal(record.name)
+    else:
+        _register_gradient(record, names)
 
 
 def _kernel(function: Callable[..., Any], binding: Binding, names: list[str]) -> Callable[..., Any]:
@@ -78,6 +82,27 @@ def _register_gradient(record: Record, names: list[str]) -> None:
 
     torch.library.register_autograd(f"samebits::{record.name}", backward, setup_context=setup, lib=LIBRARY)
 
+
+def _register_refusal(name: str) -> None:
+    """Compilers trace a backward pass that may never run, so the error comes from an op within it."""
+
+    def setup(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.shapes = [getattr(each, "shape", None) for each in inputs]
+
+    def backward(context: Any, grad: torch.Tensor, *_: Any) -> tuple[Any, ...]:
+        return tuple(
+            torch.ops.samebits._missing_gradient(grad, shape, name) if wanted else None
+            for shape, wanted in zip(context.shapes, context.needs_input_grad, strict=False)
+        )
+
+    torch.library.register_autograd(f"samebits::{name}", backward, setup_context=setup, lib=LIBRARY)
+
+
+LIBRARY.define("_missing_gradient(Tensor grad, SymInt[] shape, str layer) -> Tensor")
+LIBRARY.impl("_missing_gradient", lambda _grad, _shape, layer: refuse(layer), "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "samebits::_missing_gradient", lambda grad, shape, _: grad.new_empty(shape), lib=LIBRARY
+)
 
 for _name, _record in RECORDS.items():
     _define(_record, BINDINGS[_name])

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from samebits.runtime.bindings import as_tensor
-from samebits.runtime.entry import PUBLIC
+from samebits.runtime.entry import LAYERS, PUBLIC
 from samebits.torch.library import BINDINGS, arguments_of
 
 _SIGNATURES = {name: inspect.signature(function).parameters for name, function in PUBLIC.items()}
@@ -25,6 +25,8 @@ _ARRAYS, _LISTS_OF_ARRAYS = (
     {name: [each.name for each in arguments_of(name) if str(each.type) == kind] for name in PUBLIC}
     for kind in ("Tensor", "List[Tensor]")
 )
+for _name in LAYERS & PUBLIC.keys():
+    _ARRAYS[_name] += [each.name for each in arguments_of(_name) if str(each.type) == "Optional[Tensor]"]
 
 
 def call_traced(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -39,7 +41,7 @@ def call_traced(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
     def op(**arguments: Any) -> Any:
         for key in _ARRAYS[name]:
-            arguments[key] = as_tensor(arguments[key])
+            arguments[key] = None if arguments[key] is None else as_tensor(arguments[key])
         for key in _LISTS_OF_ARRAYS[name]:
             arguments[key] = [as_tensor(each) for each in arguments[key]]
         return getattr(torch.ops.samebits, name)(**arguments)

@@ -153,6 +153,34 @@ def one_nan(context: Any, value: Any) -> Any:
     return value(value), _lowering(emit)
 
 
+def _call_on_floats(builder: Any, name: str, *operands: Any) -> Any:
+    kind = operands[0].type
+    lanes = f"v{kind.count}" if isinstance(kind, ir.VectorType) else ""
+    return call(
+        builder, f"llvm.{name}.{lanes}{getattr(kind, 'element', kind).intrinsic_name}", kind, *operands
+    )
+
+
+def fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """A processor without the instruction gets the C library's `fma`, which rounds alike."""
+    return _call_on_floats(builder, "fma", a, b, c)
+
+
+@intrinsic
+def fma(context: Any, a: Any, b: Any, c: Any) -> Any:
+    """Among scalars a float32 decides the type, since Numba takes each literal for a float64."""
+    common = _common_type(a, b, c)
+    if not isinstance(common, Lanes):
+        common = types.float32 if types.float32 in (a, b, c) else types.float64
+        return common(common, common, common), _lowering(fused)
+    return common(a, b, c), _lowering(fused)
+
+
+@intrinsic
+def square_root(context: Any, value: Any) -> Any:
+    return value(value), _lowering(lambda builder, x: _call_on_floats(builder, "sqrt", x))
+
+
 @intrinsic
 def divide(context: Any, numerator: Any, denominator: Any) -> Any:
     return _common_type(numerator, denominator)(numerator, denominator), _lowering(ir.IRBuilder.fdiv)

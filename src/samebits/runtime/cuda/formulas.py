@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from samebits import formulas
+from samebits.runtime.cuda.fused import fma as fma
 
 
 @triton.jit
@@ -29,6 +30,12 @@ def half(value: tl.tensor) -> tl.tensor:
 @triton.jit
 def nan_unless(condition: tl.tensor, value: tl.tensor) -> tl.tensor:
     return tl.where(condition, value, float("nan"))
+
+
+@triton.jit
+def square_root(value: tl.tensor) -> tl.tensor:
+    # `sqrt` is approximate for float32, and `sqrt_rn` refuses float64.
+    return tl.sqrt_rn(value) if value.dtype == tl.float32 else tl.sqrt(value)
 
 
 @triton.jit
