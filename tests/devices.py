@@ -16,6 +16,7 @@ import torch
 
 import samebits
 from samebits.runtime.entry import EAGER, PUBLIC
+from samebits.runtime.replay import REPLAYS
 
 
 class InterpretedTensor(torch.Tensor):
@@ -100,8 +101,9 @@ def family_module(name):
 
 def forget_plans():
     """The back ends' bounded caches hold plans, which were made with the tuning constants of their time."""
+    REPLAYS.clear()
     for name, module in list(sys.modules.items()):
-        if re.fullmatch(r"samebits\.ops\.\w+\.(cpu|cuda)\.\w+", name):
+        if re.fullmatch(r"samebits\.ops\.\w+\.((cpu|cuda)\.\w+|attention)", name):
             for member in vars(module).values():
                 if isinstance(member, functools._lru_cache_wrapper) and member.cache_info().maxsize:
                     member.cache_clear()

@@ -5,7 +5,7 @@ import os
 from samebits.core.options import whole_number
 
 _MAX_BY_DEFAULT = 16
-_MAX_THREADS = 1024
+MAX_THREADS = 1024
 _chosen: int | None = None
 
 
@@ -18,8 +18,8 @@ def set_num_threads(count: int | None) -> None:
     >>> set_num_threads(None)
     """
     global _chosen
-    if count is not None and not 1 <= (count := whole_number("count", count)) <= _MAX_THREADS:
-        raise ValueError(f"count must be from 1 to {_MAX_THREADS:,}, or None, got {count:,}")
+    if count is not None and not 1 <= (count := whole_number("count", count)) <= MAX_THREADS:
+        raise ValueError(f"count must be from 1 to {MAX_THREADS:,}, or None, got {count:,}")
     _chosen = count
 
 

@@ -18,11 +18,14 @@ from torch.utils._pytree import tree_leaves, tree_map
 import samebits
 from samebits.check.fingerprints import digest
 from samebits.core.chance import Chance
+from samebits.ops.layers.samples import channels_last
 from samebits.ops.registry import RECORDS
+from samebits.runtime.entry import LAYERS
 from tests.devices import GPU, as_numpy, family_module, forget_plans
 
 SOAKED = [record for record in RECORDS.values() if record.samples.random]
 _LAYOUTS = "dense", "dense", "reversed", "spaced", "shifted"
+_LAYOUTS_OF_LAYERS = *_LAYOUTS, "dense", "channels-last", "channels-last", "channels-last"
 
 
 @contextlib.contextmanager
@@ -32,7 +35,7 @@ def switched(record, episode):
     with contextlib.ExitStack() as stack:
         stack.callback(forget_plans)
         stack.callback(samebits.set_num_threads, None)
-        samebits.set_num_threads(chance.choice([None, None, 3]))
+        samebits.set_num_threads(chance.choice([None, None, 3, 1]))
         for switch in record.samples.switches:
             if chance.random() < 1 / 3:
                 for module, constants in switch.items():
@@ -42,12 +45,14 @@ def switched(record, episode):
 
 
 def laid_out(value, layout, put):
-    """The same values on the device of `put`: with their axes reversed, spaced, or off their alignment."""
+    """The same values on the device of `put`: with their axes in another order, spaced, or misaligned."""
     if not isinstance(value, torch.Tensor):
         return value
     if layout == "reversed":
         axes = tuple(reversed(range(value.ndim)))
         return put(value.permute(axes).contiguous()).permute(axes)
+    if layout == "channels-last" and value.ndim == 4:
+        return channels_last(put(value))
     if layout == "spaced":
         return put(torch.stack([value, value], -1))[..., 1]
     if layout == "shifted":
@@ -73,10 +78,12 @@ def results_of(record, sample, layout, put, upstream):
 def differs(record, chance):
     sample = record.samples.random(chance)
     upstream = functools.cache(lambda shape: chance.tensor(chance.draw.uniform(-1, 1, *shape), "float32"))
-    on_cpu = results_of(record, sample, chance.free(_LAYOUTS), lambda tensor: tensor, upstream)
+    layouts = _LAYOUTS_OF_LAYERS if record.name in LAYERS else _LAYOUTS
+    on_cpu = results_of(record, sample, chance.free(layouts), lambda tensor: tensor, upstream)
     with GPU.in_autograd():
-        on_gpu = results_of(record, sample, chance.fixed(_LAYOUTS), GPU.put, upstream)
-    return digest(as_numpy(on_cpu)) != digest(as_numpy(on_gpu))
+        layout, repeats = chance.fixed(layouts), 1 + (record.name in LAYERS and GPU.is_real)  # for the replay
+        on_gpu = [results_of(record, sample, layout, GPU.put, upstream) for _ in range(repeats)]
+    return len({digest(as_numpy(each)) for each in (on_cpu, *on_gpu)}) > 1
 
 
 def run_episode(episode, calls, max_size=10**9):
@@ -97,16 +104,17 @@ def main(
     * len(SOAKED),
     calls: Annotated[int, typer.Option(help="In each episode.")] = 320,
     first: Annotated[int, typer.Option(help="The first episode's number, which is its seed.")] = 0,
+    layers: Annotated[bool | None, typer.Option(help="Only the layers, or only the others.")] = None,
     workers: Annotated[int, typer.Option(help="Processes. Most of their time goes into compiling.")] = 8,
 ):
     """Exits with 1 if any call's results differ."""
     if not GPU.is_real:
         raise SystemExit("The soak needs a GPU.")
     done, differences, start = collections.Counter(), 0, time.monotonic()
+    numbers = range(first, first + episodes)
+    jobs = [(n, calls) for n in numbers if layers in (None, SOAKED[n % len(SOAKED)].name in LAYERS)]
     with multiprocessing.get_context("spawn").Pool(workers, torch.set_num_threads, (1,)) as pool:
-        for episode, name, different in pool.imap_unordered(
-            _run, [(first + n, calls) for n in range(episodes)]
-        ):
+        for episode, name, different in pool.imap_unordered(_run, jobs):
             done[name] += calls
             differences += len(different)
             if different:

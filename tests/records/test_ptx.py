@@ -113,10 +113,15 @@ def test_nor_in_the_machine_code_of_any_generation(capability):
 
 @pytest.mark.full
 @pytest.mark.parametrize("types", ["float64 float64", "float16 bfloat16"])
-@pytest.mark.parametrize("capability", [75, 120])
+@pytest.mark.parametrize("capability", [75, 100, 120])
 def test_nor_for_other_types_on_old_and_new_cards(capability, types):
     found = audited(*types.split(), "--capability", capability)
     assert {kernel: rules for kernel, rules in found.items() if rules} == {}
+
+
+def test_widened_factors_stay_off_blackwells_tensor_cores():
+    found = audited("float16", "bfloat16", "--capability", 100, "--family", "products")
+    assert found["products.multiply_tiles"] == []
 
 
 def test_blackwells_packed_arithmetic_is_taken_apart():
@@ -162,6 +167,8 @@ METADATA = {
         (("", ""), {"num_ctas": 2}, "attributes"),
         (("", ""), {"num_warps": 4}, "128 threads"),
         (("ret;", "mul.rn.f32x2 %rd1, %rd2, %rd3;"), {}, "packed"),
+        (("ret;", "\n\t@%p1 tcgen05.mma.cta_group::1.kind::tf32 [%r1], [%r2];"), {}, "tensor cores"),
+        (("ret;", "\n\tmma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%r1};"), {}, "tensor cores"),
     ],
 )
 def test_the_launcher_checks_each_of_its_assumptions(edit, changes, problem):

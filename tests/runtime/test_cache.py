@@ -1,5 +1,6 @@
 """The CPU's compile cache: never stale, and no edit costs more kernels than use it."""
 
+import collections
 import json
 import shutil
 from pathlib import Path
@@ -10,7 +11,7 @@ import samebits
 from tests.devices import run_python
 
 PRINT_DIGESTS = """
-import importlib, json, numpy, sys
+import functools, importlib, json, numpy, sys
 from samebits.ops.reduce.cpu import accumulators, sweep
 from samebits.ops.reduce.params import Method
 from samebits.ops.registry import FAMILIES
@@ -20,13 +21,14 @@ for family in FAMILIES:
     importlib.import_module(f"{family}.cpu.backend")
 modules = [module for name, module in sys.modules.items() if name.startswith("samebits.")]
 members = [member for module in modules for member in vars(module).values()]
+members += [each.args[0] for each in members if isinstance(each, functools.partial) and each.args]
 members.append(sweep._along(accumulators.accumulator_for(Method.WATCHED, False, numpy.dtype("f4"))))
 kernels = [each for each in members if isinstance(getattr(each, "_cache", None), KernelCache)]
 print(json.dumps({f"{each.__module__.split('.')[2]}.{each.__name__}": digest_of(each) for each in kernels}))
 """
 RUNS_NMS = {"nms.suppress", "nms._suppress_between", "nms._among_all", "heads.survivors"}
 HEADS = {"detect._detect", "multibox._detect", "proposal._propose"}
-SORTS = {"cpu.rank_rows", "nms._words", "nms._grouped", "nms._among_all"}
+SORTS = {"cpu.rank_rows", "ordering._rank", "nms._words", "nms._grouped", "nms._among_all"}
 ALONG = "reduce.along__watched_float32"
 CACHED_CALL = """
 import samebits, sys
@@ -100,6 +102,13 @@ def digests():
         pytest.param(
             "ops/reduce/formulas/totals.py", "536870912.0", "1.0", {ALONG}, id="a formula behind a closure"
         ),
+        pytest.param(
+            "formulas/fused_exp.py",
+            "1 / 720",
+            "1 / 721",
+            {"rows.post_softmax_rows"},
+            id="a formula behind a task",
+        ),
     ],
 )
 def test_an_edit_changes_the_keys_of_the_kernels_that_use_it(tmp_path, digests, file, old, new, changed):
@@ -127,6 +136,16 @@ def test_so_does_an_edit_to_the_compiler(tmp_path, digests, file, old, new):
         changed_by(tmp_path, digests, file, old, new)
         >= {"roi_align.visit", "box_iou._sum_pairs", ALONG} | HEADS
     )
+
+
+def test_the_names_of_a_tuples_fields_count():
+    from numba import typeof
+
+    from samebits.runtime.cpu.cache import _field_names
+
+    one, other = (typeof((1.0, collections.namedtuple("Plan", names)(1, 2))) for names in ("a b", "b a"))
+    assert repr(one) == repr(other)
+    assert _field_names([one]) != _field_names([other])
 
 
 def changed_by(folder, digests, file, old, new):

@@ -154,7 +154,8 @@ class Watch:
             print(name)
 sys.meta_path.insert(0, Watch)
 for operator, arguments, options in CALLS.values():
-    PUBLIC[operator](*converted(lambda x: x.tolist(), arguments), **options)
+    lists = converted(lambda x: x.tolist(), (arguments, options))
+    PUBLIC[operator](*lists[0], **lists[1])
     PUBLIC[operator](*arguments, **options)
 import colorsys
 """

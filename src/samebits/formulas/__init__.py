@@ -29,6 +29,11 @@ PRIMITIVES = (
     "absolute",
     "binade",
     "whole",
+    "by_type",
+    "polynomial",
+    "look_up",
+    "copy_sign",
+    "exponent",
 )
 
 

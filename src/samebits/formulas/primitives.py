@@ -1,5 +1,6 @@
 """What formulas may call, defined for Python numbers. Each back end has its own version of each."""
 
+import functools
 import math
 from fractions import Fraction
 from typing import Any, TypeAlias
@@ -62,7 +63,7 @@ def widen(value: Value) -> Value:
 
 
 def power_of_two(exponent: Value) -> Value:
-    """2 to a whole float64 `exponent` from -1022 to 1023. NaN gives any value."""
+    """2 to a whole `exponent`, if that is a normal number of its float type. NaN gives any value."""
     return 2.0**exponent
 
 
@@ -83,3 +84,27 @@ def absolute(value: Value) -> Value:
 def binade(value: Value) -> Value:
     """The exponent bits of a float64 alone: the power of two at or below its magnitude, or 0 if subnormal."""
     return 2.0 ** (math.frexp(value)[1] - 1) if abs(value) >= 2.0**-1022 else 0.0
+
+
+def by_type(like: Value, for_float32: Value, for_float64: Value) -> Value:
+    """One of two values or literals, in the type of `like`. The other costs nothing."""
+    return for_float64
+
+
+def polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
+    """By Horner's rule and `fma`, from the highest power down. The coefficients are literals."""
+    return functools.reduce(lambda total, coefficient: fma(total, x, coefficient), coefficients)
+
+
+def look_up(index: Value, table: tuple[float, ...]) -> Value:
+    """The literal at a whole float `index`, in its type."""
+    return table[int(index)]
+
+
+def copy_sign(magnitude: Value, sign: Value) -> Value:
+    return math.copysign(magnitude, sign)
+
+
+def exponent(value: Value) -> Value:
+    """The exponent field of a float64, less its bias, as a float64."""
+    return float(math.frexp(value)[1] - 1)

@@ -5,12 +5,13 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from samebits.core.arrays import unlisted
+from samebits.core.arrays import is_tensor, unlisted
 from samebits.core.dlpack import call_through_dlpack
 from samebits.core.errors import ForeignArrayError, TensorWithoutValuesError, UnsupportedSetupError
 from samebits.core.operands import tracks_gradient
 from samebits.runtime.cpu.subnormals import SUBNORMAL, keeps_subnormals
 from samebits.runtime.forking import load
+from samebits.runtime.replay import replaying
 from samebits.runtime.tangents import refusing_tangents
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -86,12 +87,23 @@ def inner_layer(function: F) -> F:
     return helper_operator(_forward_only(function))
 
 
+def _current_gpu() -> Callable[[], int]:
+    """What tells its number. Only Triton's interpreter gets here without CUDA."""
+    torch = sys.modules["torch"]
+    return torch._C._cuda_getDevice if torch.cuda.is_available() else int
+
+
 def _forward_only(function: F) -> F:
     """Grad mode is no reason to refuse a call, since weights track gradients in inference too."""
     LAYERS.add(function.__name__)
+    on_gpu = functools.cache(lambda: replaying(function, _current_gpu()))
 
     @functools.wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
+        if args and is_tensor(args[0]) and args[0].is_cuda:
+            result = on_gpu()(args, kwargs)
+            if result is not None:
+                return result
         if tracks_gradient((*args, *kwargs.values()) if kwargs else args):
             return load("samebits.runtime.missing_gradient").call(function, args, kwargs)
         return function(*args, **kwargs)

@@ -1,6 +1,7 @@
 """The steps that the references of layers share."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -46,3 +47,37 @@ def _exact_fma(a: float, b: float, c: float) -> float:
     if abs(exact) >= 2**1024 - 2**970:
         return math.inf if exact > 0 else -math.inf
     return float(exact)
+
+
+def polynomial(x: np.ndarray, coefficients: Sequence[float]) -> np.ndarray:
+    """From the highest power down."""
+    total = np.full_like(x, coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = fma(total, x, coefficient)
+    return total
+
+
+def far(x: np.ndarray) -> int:
+    return 120 if x.dtype == np.float32 else 800
+
+
+def split_exp(x: np.ndarray, extra: Any = 0) -> tuple[np.ndarray, np.ndarray]:
+    """f and k, where exp(x + extra) = 2^k (1 + f)."""
+    degree, cut, rest = {
+        4: (8, 0.693145751953125, 1.4286068203094173e-06),
+        8: (14, 0.6931471803691238, 1.9082149292705877e-10),
+    }[x.itemsize]
+    k = np.rint(x * math.log2(math.e)) + 0
+    high, low = fma(k, -cut, x), fma(k, -rest, extra)
+    r = high + low
+    return high + fma(r * r, polynomial(r, [1 / math.factorial(n) for n in range(degree, 1, -1)]), low), k
+
+
+def scaled(value: np.ndarray, k: np.ndarray) -> np.ndarray:
+    first = np.rint(k / 2)
+    return np.ldexp(np.ldexp(value, np.nan_to_num(first).astype(int)), np.nan_to_num(k - first).astype(int))
+
+
+def decay(x: np.ndarray) -> np.ndarray:
+    f, k = split_exp(np.maximum(x, -far(x)))
+    return scaled(1 + f, k)

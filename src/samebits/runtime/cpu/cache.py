@@ -88,9 +88,15 @@ class KernelCache(NullCache):
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         variant = hashlib.sha256(
-            repr((self._sources, signature, codegen.magic_tuple())).encode()
+            repr((self._sources, signature, _field_names(signature), codegen.magic_tuple())).encode()
         ).hexdigest()[:24]
         return _FOLDER / f"{self._name}-{variant}.kernel"
+
+
+def _field_names(kinds: Any) -> list[Any]:
+    """Those of named tuples, which a type's own text leaves out."""
+    members = [kind for kind in getattr(kinds, "args", kinds) if isinstance(kind, numba.types.BaseTuple)]
+    return [(getattr(kind, "fields", ()), _field_names(kind.types)) for kind in members]
 
 
 def writable_folder() -> Path:

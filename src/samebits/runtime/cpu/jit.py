@@ -42,6 +42,12 @@ def inlined(function: F) -> F:
     return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)(function))
 
 
+def outlined(function: F) -> F:
+    """Like `inlined`, for one that is too large to be copied into each caller."""
+    compiled = numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+    return cast(F, compiled(function))
+
+
 def plain(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """`array` as contiguous, aligned, writable `dtype`: any other kind would compile each kernel again."""
     if array.dtype == dtype and array.flags.carray:

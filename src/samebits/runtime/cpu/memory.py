@@ -77,14 +77,17 @@ def write(context: Any, address: Any, lanes: Any) -> Any:
     return types.void(types.intp, lanes), generate
 
 
+def start_fetching(builder: Any, address: Any) -> None:
+    how = _INDEX(0), _INDEX(3), _INDEX(1)  # to read, to keep, as data
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.inttoptr(address, cgutils.voidptr_t), *how)
+
+
 @intrinsic
 def prefetch(context: Any, address: Any) -> Any:
     """Start to bring `address` into the cache. It need not exist."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
-        how = _INDEX(0), _INDEX(3), _INDEX(1)  # to read, to keep, as data
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *how)
+        start_fetching(builder, arguments[0])
 
     return types.void(types.intp), generate
 

@@ -96,12 +96,14 @@ def _define_operator(function: Any, emit: Callable[..., Any], element: Any = Non
 
 
 _define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.iadd, ir.IRBuilder.fadd)
 _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_operator(operator.mul, ir.IRBuilder.fmul)
 _define_operator(operator.and_, ir.IRBuilder.and_)
 _define_operator(operator.or_, ir.IRBuilder.or_)
 _define_operator(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), types.boolean)
 _define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), types.boolean)
+_define_operator(operator.ge, lambda builder, a, b: builder.fcmp_ordered(">=", a, b), types.boolean)
 _define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), types.boolean)
 _define_operator(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), types.boolean)
 
@@ -220,13 +222,72 @@ def widen(context: Any, value: Any) -> Any:
 
 @intrinsic
 def power_of_two(context: Any, exponent: Any) -> Any:
-    """Adding 2^52 leaves the biased exponent in the lowest bits."""
+    """Adding 2^52, or 2^23, leaves the biased exponent in the lowest bits."""
+    fraction, bias = (23, 127) if getattr(exponent, "element", exponent) == types.float32 else (52, 1023)
 
     def emit(builder: Any, x: Any) -> Any:
-        bits = builder.bitcast(builder.fadd(x, filled(x, 2.0**52 + 1023)), _words_like(exponent))
-        return builder.bitcast(builder.shl(bits, filled(bits, 52)), x.type)
+        bits = builder.bitcast(builder.fadd(x, filled(x, 2.0**fraction + bias)), _words_like(exponent))
+        return builder.bitcast(builder.shl(bits, filled(bits, fraction)), x.type)
 
     return exponent(exponent), _lowering(emit)
+
+
+@intrinsic
+def exponent(context: Any, value: Any) -> Any:
+    def emit(builder: Any, x: Any) -> Any:
+        bits = builder.bitcast(x, _words_like(value))
+        field = builder.and_(builder.lshr(bits, filled(bits, 52)), filled(bits, 0x7FF))
+        above = builder.bitcast(builder.or_(field, filled(bits, 1075 << 52)), x.type)
+        return builder.fsub(above, filled(x, 2.0**52 + 1023))
+
+    return value(value), _lowering(emit)
+
+
+@intrinsic
+def copy_sign(context: Any, magnitude: Any, sign: Any) -> Any:
+    return sign(magnitude, sign), _lowering(
+        lambda builder, *values: _call_on_floats(builder, "copysign", *values)
+    )
+
+
+@intrinsic
+def by_type(context: Any, like: Any, for_float32: Any, for_float64: Any) -> Any:
+    chosen = 1 if getattr(like, "element", like) == types.float32 else 2
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _cast(context, builder, like(signature.args[chosen]), [arguments[chosen]])
+
+    return like(like, for_float32, for_float64), generate
+
+
+def _literals(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """The second argument's members, in the type of the first."""
+    members = zip(signature.args[1], cgutils.unpack_tuple(builder, arguments[1]), strict=True)
+    return [_cast(context, builder, signature.args[0](kind), [value]) for kind, value in members]
+
+
+@intrinsic
+def polynomial(context: Any, x: Any, coefficients: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, *others = _literals(context, builder, signature, arguments)
+        for coefficient in others:
+            total = fused(builder, total, arguments[0], coefficient)
+        return total
+
+    return x(x, coefficients), generate
+
+
+@intrinsic
+def look_up(context: Any, index: Any, table: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        found = filled(arguments[0], 0.0)
+        for place, value in enumerate(_literals(context, builder, signature, arguments)):
+            found = builder.select(
+                builder.fcmp_ordered("==", arguments[0], filled(found, place)), value, found
+            )
+        return found
+
+    return index(index, table), generate
 
 
 @intrinsic
@@ -248,19 +309,35 @@ def all_of(context: Any, flags: Any) -> Any:
     return types.boolean(flags), generate
 
 
+def _butterfly(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    width = value.type.count
+    for bit in reversed(range(width.bit_length() - 1)):
+        partners = ir.Constant(ir.VectorType(_INDEX, width), [lane ^ 1 << bit for lane in range(width)])
+        value = combine(value, builder.shuffle_vector(value, value, partners))
+    return value
+
+
 @intrinsic
 def greatest(context: Any, lanes: Any) -> Any:
     """The greatest of `lanes`, none of which is NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value, width = arguments[0], lanes.width
-        for bit in reversed(range(width.bit_length() - 1)):
-            partners = ir.Constant(ir.VectorType(_INDEX, width), [lane ^ 1 << bit for lane in range(width)])
-            other = builder.shuffle_vector(value, value, partners)
-            value = builder.select(builder.fcmp_ordered(">", value, other), value, other)
+        value = _butterfly(
+            builder, arguments[0], lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b)
+        )
         return builder.extract_element(value, _INDEX(0))
 
     return lanes.element(lanes), generate
+
+
+@intrinsic
+def folded(context: Any, lanes: Any) -> Any:
+    """In every lane, the sum that comes of adding the halves until one value is left."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _butterfly(builder, arguments[0], builder.fadd)
+
+    return lanes(lanes), generate
 
 
 @intrinsic

@@ -14,10 +14,12 @@ from triton.runtime.cache import get_cache_manager
 from samebits.core.errors import UnsupportedSetupError
 from samebits.runtime.announcement import note_compiling
 from samebits.runtime.cuda import driver
+from samebits.runtime.cuda.interleaving import interleaved
 
 OPTIONS = {"enable_fp_fusion": False, "ptx_options": None}  # the second would come from the environment
 PACKED = re.compile(r"\b(add|sub|mul)\.rn\.f32x2\s+([^,;]+),\s*([^,;]+),\s*([^,;]+);")
 
+_TENSOR_CORE = re.compile(r"(?m)^\s*(@\S+\s+)?(w?mma|wgmma|tcgen05)\.")
 _LANE_BY_LANE = (
     r"{ .reg .f32 low<2>, high<2>; mov.b64 {low0, high0}, \3; mov.b64 {low1, high1}, \4; "
     r"\1.rn.f32 low0, low0, low1; \1.rn.f32 high0, high0, high1; mov.b64 \2, {low0, high0}; }"
@@ -59,8 +61,11 @@ def build(
     target = GPUTarget("cuda", capability, 32)
     options = {**OPTIONS, "num_warps": warps, "maxnreg": registers}
     built = _compiled(source, target, options)
-    if PACKED.search(built.asm["ptx"]):
-        built = _compiled(source, target, {**options, "ir_override": _unpacked(built.asm["ptx"])})
+    # Blackwell has instructions on pairs of floats, and ptxas 12.9 fuses those even when told not to.
+    ptx = PACKED.sub(_LANE_BY_LANE, built.asm["ptx"])
+    ptx = interleaved(ptx) if "tt.dot" in built.asm["ttir"] else ptx
+    if ptx != built.asm["ptx"]:
+        built = _compiled(source, target, {**options, "ir_override": _saved(ptx)})
     count = len(dtypes) + sum(len(each) if isinstance(each, tuple) else 1 for each in integers)
     if problem := problem_with(built, count):
         raise UnsupportedSetupError(
@@ -82,14 +87,9 @@ def _integer_type(value: int | tuple[int, ...]) -> Any:
     return getattr(value, "_make", tuple)(["i64"] * len(value))  # a named tuple keeps its names in the kernel
 
 
-def _unpacked(ptx: str) -> str:
-    """The path of `ptx` with scalar arithmetic only.
-
-    Blackwell has instructions on pairs of floats, and ptxas 12.9 fuses those even when told not to.
-    Triton's cache knows an override by its path alone, so the path is made from the text.
-    """
-    text = PACKED.sub(_LANE_BY_LANE, ptx)
-    return get_cache_manager(hashlib.sha256(text.encode()).hexdigest()).put(text, "unpacked.ptx")
+def _saved(ptx: str) -> str:
+    """Its path. Triton's cache knows an override by that alone, so it is made from the text."""
+    return get_cache_manager(hashlib.sha256(ptx.encode()).hexdigest()).put(ptx, "edited.ptx")
 
 
 def problem_with(built: Any, parameters: int) -> str | None:
@@ -108,4 +108,6 @@ def problem_with(built: Any, parameters: int) -> str | None:
         return f"it does not run in blocks of {32 * metadata.num_warps} threads"
     if PACKED.search(ptx):
         return "it keeps packed arithmetic, which the assembler may fuse"
+    if _TENSOR_CORE.search(ptx):
+        return "it uses tensor cores, which round in their own way"
     return None

@@ -18,6 +18,9 @@ SCRATCH_PARAMETERS = 2  # Triton adds these to every kernel, and none of ours re
 Start = Callable[[tuple[int, int], list[int]], None]
 """Takes a grid and the parameters, and starts a kernel in the current stream."""
 
+Restart = Callable[..., None]
+"""Takes only the addresses of the tensors."""
+
 # A build of PyTorch without CUDA has neither, and can run only the interpreter.
 current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
 _stream_of: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -28,17 +31,19 @@ _MAX_DYNAMIC_SHARED_BYTES = 8
 _PORTABLE_AND_MAPPED = 3
 
 
+def _new_parts(parameters: int) -> tuple[Any, Any]:
+    """Memory for a configuration and then the parameters, and the address of each of those."""
+    start = struct.calcsize(_CONFIG)
+    memory = (ctypes.c_char * (start + 8 * parameters))()
+    first = ctypes.addressof(memory) + start
+    return memory, (ctypes.c_void_p * parameters)(*range(first, first + 8 * parameters, 8))
+
+
 class _Staging(threading.local):
     """Where a thread lays out a launch. The driver has copied it by the time the call returns."""
 
     def __init__(self) -> None:
-        start = struct.calcsize(_CONFIG)
-        memory = (ctypes.c_char * (start + 8 * MAX_PARAMETERS))()
-        first = ctypes.addressof(memory) + start
-        self.parts = (
-            memory,
-            (ctypes.c_void_p * MAX_PARAMETERS)(*range(first, first + 8 * MAX_PARAMETERS, 8)),
-        )
+        self.parts = _new_parts(MAX_PARAMETERS)
 
 
 _staging = _Staging()
@@ -77,7 +82,33 @@ def load(device: int, code: bytes, name: str, threads: int, shared_bytes: int, p
         if launch(memory, function, addresses, None):  # then nothing was started
             _call(device, "cuLaunchKernelEx", memory, function, addresses, None)
 
+    start.loaded = device, function, threads, shared_bytes  # type: ignore[attr-defined]
     return start
+
+
+def settled(start: Start, grid: tuple[int, int], tensors: int, integers: list[int]) -> Restart:
+    """`start` with its grid and integers laid out once, in memory that each calling thread has for it."""
+    device, function, threads, shared_bytes = start.loaded  # type: ignore[attr-defined]
+    count, launch, own = (
+        tensors + len(integers) + SCRATCH_PARAMETERS,
+        _library().cuLaunchKernelEx,
+        threading.local(),
+    )
+    first, stream_at = struct.calcsize(_CONFIG), struct.calcsize("7I0P")
+    pack = struct.Struct(f"P16x{tensors}q").pack_into
+
+    def restart(*pointers: int) -> None:
+        try:
+            memory, addresses = own.parts
+        except AttributeError:
+            own.parts = memory, addresses = _new_parts(count)
+            struct.pack_into("7I", memory, 0, *grid, 1, threads, 1, 1, shared_bytes)
+            struct.pack_into(f"{len(integers)}q", memory, first + 8 * tensors, *integers)
+        pack(memory, stream_at, _stream_of(device), *pointers)
+        if launch(memory, function, addresses, None):
+            _call(device, "cuLaunchKernelEx", memory, function, addresses, None)
+
+    return restart
 
 
 def clear(device: int, address: int, size: int) -> None:

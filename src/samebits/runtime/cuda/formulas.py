@@ -65,8 +65,12 @@ def widen(value: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def power_of_two(exponent: tl.tensor) -> tl.tensor:
-    """Adding 2^52 leaves the biased exponent in the lowest bits."""
-    return ((exponent + (2.0**52 + 1023)).to(tl.int64, bitcast=True) << 52).to(tl.float64, bitcast=True)
+    """Adding 2^52, or 2^23, leaves the biased exponent in the lowest bits."""
+    if exponent.dtype == tl.float32:
+        bits = (exponent + (2.0**23 + 127)).to(tl.int32, bitcast=True) << 23
+    else:
+        bits = (exponent + (2.0**52 + 1023)).to(tl.int64, bitcast=True) << 52
+    return bits.to(exponent.dtype, bitcast=True)
 
 
 @triton.jit
@@ -87,6 +91,40 @@ def absolute(value: tl.tensor) -> tl.tensor:
 @triton.jit
 def binade(value: tl.tensor) -> tl.tensor:
     return (value.to(tl.int64, bitcast=True) & 0x7FF0_0000_0000_0000).to(tl.float64, bitcast=True)
+
+
+@triton.jit
+def by_type(like: tl.tensor, for_float32: tl.tensor, for_float64: tl.tensor) -> tl.tensor:
+    return (for_float32 if like.dtype == tl.float32 else for_float64) - tl.zeros_like(like)
+
+
+@triton.jit
+def polynomial(x: tl.tensor, coefficients: tl.constexpr) -> tl.tensor:
+    total = coefficients[0] - tl.zeros_like(x)
+    for place in tl.static_range(1, len(coefficients)):
+        total = fma(total, x, coefficients[place])
+    return total
+
+
+@triton.jit
+def look_up(index: tl.tensor, table: tl.constexpr) -> tl.tensor:
+    found = tl.zeros_like(index)
+    for place in tl.static_range(len(table)):
+        found = tl.where(index == place, table[place], found)
+    return found
+
+
+@triton.jit
+def copy_sign(magnitude: tl.tensor, sign: tl.tensor) -> tl.tensor:
+    words: tl.constexpr = tl.uint32 if sign.dtype == tl.float32 else tl.uint64
+    last: tl.constexpr = words.primitive_bitwidth - 1
+    bits = tl.abs(magnitude).to(words, bitcast=True) | sign.to(words, bitcast=True) >> last << last
+    return bits.to(sign.dtype, bitcast=True)
+
+
+@triton.jit
+def exponent(value: tl.tensor) -> tl.tensor:
+    return ((value.to(tl.int64, bitcast=True) >> 52 & 0x7FF).to(tl.int32) - 1023).to(tl.float64)
 
 
 # Triton evaluates annotations, and its interpreter looks for `tl` among a function's globals.

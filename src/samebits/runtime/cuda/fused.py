@@ -1,5 +1,7 @@
 """The fused multiply-add of layers: alone, and chained into a product of tiles."""
 
+import operator
+
 import triton
 import triton.language as tl
 
@@ -7,12 +9,28 @@ from samebits.runtime.cuda.launch import INTERPRETED
 
 if INTERPRETED:
     from samebits.runtime.cuda.interpreted import chain as _chain, fma as _fma
+
+    add_in_a_branch = operator.add
+
+    @triton.jit
+    def _opaque(tile: tl.tensor) -> tl.tensor:
+        return tile
+
 else:
     _fma = tl.fma
 
     @triton.jit
     def _chain(a: tl.tensor, b: tl.tensor, total: tl.tensor) -> tl.tensor:
         return tl.dot(a, b, total, input_precision="ieee")
+
+    @triton.jit
+    def _opaque(tile: tl.tensor) -> tl.tensor:
+        return tl.inline_asm_elementwise("mov.b32 $0, $1;", "=f,f", [tile], tl.float32, False, 1)
+
+    @triton.jit
+    def add_in_a_branch(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+        """`a + b` in float32. A plain sum under a rare `if` would be computed each time, and then dropped."""
+        return tl.inline_asm_elementwise("add.rn.f32 $0, $1, $2;", "=f,f,f", [a, b], tl.float32, False, 1)
 
 
 @triton.jit
@@ -28,6 +46,12 @@ def fma(a: tl.tensor, b: tl.tensor, c: tl.tensor) -> tl.tensor:
 def _like(number: tl.tensor, like: tl.tensor) -> tl.tensor:
     """Triton turns a literal into a float32 unless it meets a tensor in arithmetic."""
     return number - tl.zeros((), like.dtype)
+
+
+@triton.jit
+def as_factors(tile: tl.tensor, source: tl.tensor) -> tl.tensor:
+    """A tile for `chain`. On sm_100, one that Triton can trace to a 16-bit load gets tensor cores."""
+    return tile if source.dtype.element_ty == tl.float32 else _opaque(tile)
 
 
 @triton.jit

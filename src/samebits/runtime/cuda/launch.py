@@ -13,9 +13,13 @@ import torch
 import triton
 
 from samebits.runtime.cuda import compiler, driver
+from samebits.runtime.replay import WATCHER
 
 INTERPRETED = triton.knobs.runtime.interpret
 
+Integers = Sequence[int | tuple[int, ...]]
+
+_address_of = torch.Tensor.data_ptr
 _COMPILING = threading.Lock()  # so that threads which need one variant compile it once
 _rehearsal = threading.local()
 
@@ -45,7 +49,7 @@ class Kernel:
         grid: tuple[int, int],
         warps: int,
         tensors: Sequence[torch.Tensor],
-        integers: Sequence[int | tuple[int, ...]],
+        integers: Integers,
         constants: tuple[Any, ...],
         registers: int | None = None,
     ) -> None:
@@ -78,24 +82,61 @@ class Kernel:
                 values += each
             else:
                 values.append(each)
-        start = self._variants.get(key := tuple(form))
-        if start is None:
-            with _COMPILING:
-                if key not in self._variants:
-                    major, minor = torch.cuda.get_device_capability(device)
-                    built = compiler.build(
-                        self.function, warps, form[4:], integers, constants, registers, 10 * major + minor
-                    )
-                    self._variants[key] = driver.load(
-                        device,
-                        built.kernel,
-                        built.name,
-                        32 * built.metadata.num_warps,
-                        built.metadata.shared,
-                        len(values),
-                    )
-            start = self._variants[key]
-        start(grid, values)
+        key = tuple(form)
+        (self._variants.get(key) or self._variant(key, integers, len(values)))(grid, values)
+
+    def _variant(self, key: tuple[Any, ...], integers: Integers, parameters: int) -> driver.Start:
+        device, warps, registers, constants, *dtypes = key
+        with _COMPILING:
+            if key not in self._variants:
+                major, minor = torch.cuda.get_device_capability(device)
+                built = compiler.build(
+                    self.function, warps, dtypes, integers, constants, registers, 10 * major + minor
+                )
+                threads = 32 * built.metadata.num_warps
+                self._variants[key] = driver.load(
+                    device, built.kernel, built.name, threads, built.metadata.shared, parameters
+                )
+        return self._variants[key]
+
+
+class Launch:
+    """A launch with all but its tensors settled, for a plan to keep. Their types are the same each time."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        grid: tuple[int, int],
+        warps: int,
+        integers: Integers,
+        constants: tuple[Any, ...],
+        registers: int | None = None,
+    ) -> None:
+        self._arguments = kernel, grid, warps, integers, constants, registers
+        self._starts: dict[int, driver.Restart] = {}
+
+    def __call__(self, *tensors: torch.Tensor) -> None:
+        device = tensors[0].get_device()
+        start = self._starts.get(device)
+        if start is not None and device == driver.current_device():
+            start(*map(_address_of, tensors))
+        else:
+            start = self._launch_slowly(device, tensors)
+        if WATCHER.recording is not None:
+            WATCHER.recording.launched(tensors, start)
+
+    def _launch_slowly(self, device: int, tensors: Sequence[torch.Tensor]) -> driver.Restart | None:
+        """Returns the quick way, if there is one for the current device."""
+        kernel, grid, warps, integers, constants, registers = self._arguments
+        kernel.launch(grid, warps, tensors, integers, constants, registers)
+        variant = kernel._variants.get(
+            (device, warps, registers, constants, *(each.dtype for each in tensors))
+        )
+        if variant is None or device != driver.current_device():
+            return None
+        values = [value for each in integers for value in (each if isinstance(each, tuple) else [each])]
+        self._starts[device] = driver.settled(variant, grid, len(tensors), values)
+        return self._starts[device]
 
 
 def blocks(size: int, block: int) -> int:

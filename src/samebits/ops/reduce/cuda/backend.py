@@ -17,7 +17,7 @@ from samebits.ops.reduce.formulas import totals
 from samebits.ops.reduce.params import ReduceParams
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_number
-from samebits.runtime.cuda.launch import Kernel, blocks
+from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 from samebits.runtime.cuda.vectors import is_aligned
 
 REGISTERS = 128
@@ -43,6 +43,19 @@ def reduce(src: torch.Tensor, params: ReduceParams, out: torch.Tensor | None) ->
         merging = result.data_ptr(), lines, sweep.parts, rounding
         _merge_parts.launch(grid, MERGING_WARPS, (parts, src), merging, (*constants[:2], *tile))
     return result
+
+
+def single_launch(
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    aligned: bool,
+    params: ReduceParams,
+    out_strides: tuple[int, ...],
+) -> Launch | None:
+    """It takes the source and the result. None if the lines are swept in parts."""
+    lines, sweep, rounding, warps, constants = _plan(shape, strides, aligned, params, out_strides)
+    launch = Launch(_sweep, (sweep.tiles, 1), warps, (lines, sweep, rounding), constants, REGISTERS)
+    return launch if sweep.parts == 1 else None
 
 
 @functools.lru_cache(maxsize=256)
@@ -82,7 +95,7 @@ def _sweep(
     VECTOR: tl.constexpr,
     LOADS: tl.constexpr,
 ) -> None:
-    """`target` is the address of the result or the parts. Lanes are flat, which fixes the threads' layout."""
+    """`target` is the result or the parts, or its address. Flat lanes fix the threads' layout."""
     program, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, OUTPUTS * ALONG)
     part = program // sweep.tiles if IN_PARTS else program * 0
     first = (program - part * sweep.tiles) * sweep.outputs_per_tile
@@ -110,7 +123,16 @@ def _sweep(
             tl.store(parts + places, total[member], slots < count)
     else:
         write_results(
-            total, first, count, src, target, lines, rounding, METHOD, SQUARES, OUTPUTS * ALONG // VECTOR
+            total,
+            first,
+            count,
+            src,
+            target.to(tl.int64),
+            lines,
+            rounding,
+            METHOD,
+            SQUARES,
+            OUTPUTS * ALONG // VECTOR,
         )
 
 
