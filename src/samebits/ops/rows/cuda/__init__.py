@@ -1,0 +1,1 @@
+"""Softmax and the norms on a GPU."""
