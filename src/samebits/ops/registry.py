@@ -1,4 +1,4 @@
-"""Every operator's record, in the order in which `samebits` imports the families."""
+"""Every operator's record, in the order in which the families are imported."""
 
 import importlib
 

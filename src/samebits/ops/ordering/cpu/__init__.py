@@ -1,0 +1,1 @@
+"""Ordering on the CPU."""

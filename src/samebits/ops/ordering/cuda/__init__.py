@@ -1,0 +1,1 @@
+"""Ordering on a GPU."""

@@ -1,0 +1,42 @@
+"""The order of `topk` and `sort`, at every depth of merging."""
+
+import numpy as np
+import pytest
+
+from samebits.core.generator import Generator
+from samebits.ops.ordering import reference
+from tests.devices import assert_same_bytes
+from tests.layers.calls import ones, refuses
+
+
+def test_nan_is_greatest_zeros_tie_and_ties_go_by_index(device):
+    x = np.float32([0, -np.nan, -0.0, np.inf, np.nan, 0, -np.inf])
+    assert device.call("sort", x, descending=True)[1].tolist() == [1, 4, 3, 0, 2, 5, 6]
+    assert device.call("sort", x)[1].tolist() == [6, 0, 2, 5, 3, 1, 4]
+    assert_same_bytes(device.call("topk", x, 5)[0], np.float32([np.nan, np.nan, np.inf, 0, -0.0]))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "i8", "u8"])
+def test_integers_to_the_ends_of_their_range(device, dtype):
+    x = np.array([np.iinfo(dtype).max, 1, np.iinfo(dtype).min, np.iinfo(dtype).max, 0], dtype)
+    for descending in (False, True):
+        assert_same_bytes(device.call("sort", x, 0, descending), reference.sort(x, 0, descending))
+
+
+@pytest.mark.parametrize(("length", "k"), [(4, 4), (5, 1), (16, 16), (17, 2), (65, 7), (66, 66), (260, 30)])
+def test_each_number_of_merges(device, tune, length, k):
+    if device.kind != "cpu":
+        tune("ordering.cuda.backend", FIRST_RUN=4, FAN_IN=4)
+    x = Generator(length).scores(2 * length).reshape(2, length)
+    assert_same_bytes(device.call("topk", x, k), reference.topk(x, k))
+
+
+def test_none_and_one(device):
+    assert [each.shape for each in device.call("topk", ones(2, 3), 0)] == [(2, 0)] * 2
+    assert [each.shape for each in device.call("sort", ones(2, 0))] == [(2, 0)] * 2
+    assert_same_bytes(device.call("sort", ones()), (ones(), np.zeros((), "i8")))
+
+
+def test_errors(device):
+    refuses(device, ValueError, "k must be from 0 to 3", "topk", ones(3), 4)
+    refuses(device, TypeError, "largest must be True or False", "topk", ones(3), 1, 0, "yes")
