@@ -10,7 +10,7 @@ import typer
 
 from benchmarks import report
 from benchmarks.case import Case, Growth
-from benchmarks.families import every_case
+from benchmarks.families import operator_cases
 from benchmarks.measure import first_call_seconds, measure, measure_growth
 from benchmarks.nms_peers import absent_peers
 
@@ -39,7 +39,7 @@ def main(
         raise typer.BadParameter("PyTorch finds no GPU here", param_hint="--device")
     if not output.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
-    cases = every_case(workloads)
+    cases = operator_cases(workloads)
     chosen = [case for case in cases if isinstance(case, Case) and only in f"{case.operator} {case.name}"]
     growing = [
         case for case in cases if isinstance(case, Growth) and only in f"growth {case.operator} {case.name}"

@@ -103,7 +103,7 @@ def main(
     if torch.cuda.is_available()
     else "cpu",
     family: Annotated[list[str] | None, typer.Option(help="Only this one. May be repeated.")] = None,
-    only: Annotated[str, typer.Option(help="Only the rows whose layer or input has this text.")] = "",
+    only: Annotated[str, typer.Option(help="Only the rows whose layer, input or group has this text.")] = "",
     output: Annotated[Path, typer.Option(dir_okay=False, help="Where to save the data.")] = Path(
         "layers.json"
     ),
