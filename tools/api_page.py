@@ -20,13 +20,14 @@ _INTRODUCTION = """\
 
 These names are the public interface, and all else is internal. [The contract](contract.md) defines the
 results, and [Running](running.md) says which arrays the operators take, and how they use a GPU, threads and
-caches. The examples take the names of `samebits` and `samebits.testing` as imported."""
+caches. The examples take the names of `samebits`, `samebits.nn` and `samebits.testing` as imported."""
 
 
 def page() -> str:
     others = [name for name in samebits.__all__ if name not in PUBLIC_RECORDS]
     sections = {
-        "Operators": (samebits, list(PUBLIC_RECORDS)),
+        "Operators": (samebits, [name for name in PUBLIC_RECORDS if name in samebits.__all__]),
+        "samebits.nn": (samebits.nn, [name for name in PUBLIC_RECORDS if name in samebits.nn.__all__]),
         "Checker and threads": (samebits, others),
         "samebits.testing": (samebits.testing, samebits.testing.__all__),
         "samebits.torch": (samebits.torch, samebits.torch.__all__),

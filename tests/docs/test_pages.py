@@ -8,14 +8,22 @@ from pathlib import Path
 import pytest
 
 import samebits
-from benchmarks import chart, report
+from benchmarks import chart, layers, report
 from tests.devices import run_python
 from tools import api_page
 
 ROOT = Path(__file__).parents[2]
-PAGES = "README.md", "docs/running.md", "docs/checker.md", "docs/porting.md", "docs/pytorch.md"
+PAGES = (
+    "README.md",
+    "docs/running.md",
+    "docs/checker.md",
+    "docs/porting.md",
+    "docs/pytorch.md",
+    "docs/layers.md",
+)
 EXAMPLES = {
     **{name: getattr(samebits, name).__doc__ for name in samebits.__all__},
+    **{name: getattr(samebits.nn, name).__doc__ for name in samebits.nn.__all__},
     **{name: getattr(samebits.testing, name).__doc__ for name in samebits.testing.__all__},
     "patch_torchvision": samebits.torch.patch_torchvision.__doc__,
     "MultiScaleRoIAlign": samebits.torch.MultiScaleRoIAlign.__doc__,
@@ -26,7 +34,9 @@ EXAMPLES = {
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples(name):
     names = {
-        name: getattr(module, name) for module in (samebits, samebits.testing) for name in module.__all__
+        name: getattr(module, name)
+        for module in (samebits, samebits.nn, samebits.testing)
+        for name in module.__all__
     }
     examples = doctest.DocTestParser().get_doctest(EXAMPLES[name], names, name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(examples)
@@ -55,6 +65,13 @@ def test_the_benchmark_page_shows_the_saved_results(device):
     runs = json.loads((ROOT / "benchmarks" / "results" / f"{device}.json").read_bytes())["runs"]
     assert "\n\n".join(map(report.table, runs)) in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
     assert runs
+
+
+@pytest.mark.parametrize("name", ["cuda", "cpu", "cpu-16"])
+def test_and_so_does_the_page_on_layers(name):
+    run = json.loads((ROOT / "benchmarks" / "results" / f"layers-{name}.json").read_bytes())
+    assert run["format_version"] == 1
+    assert layers.table(run) in (ROOT / "docs" / "layers.md").read_text("utf-8")
 
 
 def test_the_api_page_is_that_of_the_docstrings():
