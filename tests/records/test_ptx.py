@@ -119,6 +119,7 @@ def test_nor_for_other_types_on_old_and_new_cards(capability, types):
     assert {kernel: rules for kernel, rules in found.items() if rules} == {}
 
 
+@pytest.mark.full
 def test_widened_factors_stay_off_blackwells_tensor_cores():
     found = audited("float16", "bfloat16", "--capability", 100, "--family", "products")
     assert found["products.multiply_tiles"] == []
