@@ -19,6 +19,12 @@ def near_ties():
     return [each.astype("f4") for each in (a, b, c)]
 
 
+def beside_ties():
+    """The same products, and addends that move them by up to two of float64's steps, in eighths."""
+    a, b, _ = near_ties()
+    return [a, b, np.ldexp(np.arange(len(a)) % 33 - 16, -55).astype("f4")]
+
+
 @pytest.mark.parametrize("owner", ["reference", "interpreter"])
 def test_it_rounds_once(owner):
     function = (
@@ -26,6 +32,7 @@ def test_it_rounds_once(owner):
     )
     for arrays in (
         near_ties(),
+        beside_ties(),
         list(Generator(2).numbers("f4", 3, 300)),
         list(Generator(3).numbers("f8", 3, 300)),
     ):

@@ -28,7 +28,8 @@ def fma(a: np.ndarray, b: Any, c: Any) -> np.ndarray:
     # A float64 holds the product. Rounding its sum again can mislead only if the sum fell on a tie.
     product = a.astype(np.float64) * b
     total = np.array(product + c)
-    on_a_tie = np.nextafter(total, -np.inf).astype(a.dtype) != np.nextafter(total, np.inf).astype(a.dtype)
+    near_a_tie = np.nextafter(total, -np.inf).astype(a.dtype) != np.nextafter(total, np.inf).astype(a.dtype)
+    on_a_tie = near_a_tie & (total.view(np.int64) % 2 == 0)  # its two neighbours are odd
     for place in map(tuple, np.argwhere(on_a_tie & np.isfinite(total))):
         lost = math.fsum([product[place], c[place], -total[place]])
         if lost:
