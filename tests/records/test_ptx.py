@@ -120,9 +120,9 @@ def test_nor_for_other_types_on_old_and_new_cards(capability, types):
 
 
 @pytest.mark.full
-def test_widened_factors_stay_off_blackwells_tensor_cores():
+def test_widened_factors_stay_off_blackwells_16_bit_instructions():
     found = audited("float16", "bfloat16", "--capability", 100, "--family", "products")
-    assert found["products.multiply_tiles"] == []
+    assert found["products.multiply_tiles"] == found["products._walk_terms"] == []
 
 
 def test_blackwells_packed_arithmetic_is_taken_apart():

@@ -50,8 +50,8 @@ def _like(number: tl.tensor, like: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def as_factors(tile: tl.tensor, source: tl.tensor) -> tl.tensor:
-    """A tile for `chain`. On sm_100, one that Triton can trace to a 16-bit load gets tensor cores."""
-    return tile if source.dtype.element_ty == tl.float32 else _opaque(tile)
+    """Hides a 16-bit load. On Blackwell, it would get `chain` tensor cores, and `fma` a mixed-type form."""
+    return _opaque(tile) if source.dtype.element_ty.primitive_bitwidth == 16 else tile
 
 
 @triton.jit

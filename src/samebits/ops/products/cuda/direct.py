@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from samebits.ops.products.params import PIECE, Product
-from samebits.runtime.cuda.fused import fma
+from samebits.runtime.cuda.fused import as_factors, fma
 from samebits.runtime.cuda.indices import is_below, narrow, offset, reciprocal, split
 from samebits.runtime.cuda.inputs import read_number
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
@@ -114,14 +114,14 @@ def _walk_terms(
         for tap in tl.static_range(SIDE * SIDE):
             x_tap, w_tap, inside = _tap(place, tap // SIDE, tap % SIDE)
             x_at, x_mask = tile_at(x + x_tap, x_first, is_pixel & inside, is_plane, AXIS, RUNS)
-            piece = fma(read_number(x_at, x_mask), read_number(w + w_tap, is_plane), piece)
+            piece = fma(read_number(x_at, x_mask), as_factors(read_number(w + w_tap, is_plane), w), piece)
     else:
         taken = 0
         for tap in range(narrow(height.taps) * narrow(width.taps)):
             x_tap, w_tap, inside = _tap(place, tap // narrow(width.taps), tap % narrow(width.taps))
             for _ in range(narrow(channels.size)):
                 x_at, x_mask = tile_at(x + x_tap, x_first, is_pixel & inside, is_plane, AXIS, RUNS)
-                piece = fma(read_number(x_at, x_mask), read_number(w + w_tap, is_plane), piece)
+                piece = fma(read_number(x_at, x_mask), as_factors(read_number(w + w_tap, is_plane), w), piece)
                 x_tap, w_tap, taken = x_tap + channels.x_stride, w_tap + channels.w_stride, taken + 1
                 if taken % PIECE == 0:
                     total += piece
