@@ -13,7 +13,7 @@ if not torch.cuda.is_available():
     if find_spec("triton"):
         from tests import interpreter
 
-        interpreter.adjust()
+        interpreter.speed_up()
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of a GPU's memory
 
 from tests.devices import CPU, GPU, family_module, forget_plans, needs_gpu

@@ -1,4 +1,4 @@
-"""Adjusts Triton's interpreter: about three times as quick, and taking what the compiler takes."""
+"""Makes Triton's interpreter about three times as quick, by sparing it work that changes nothing."""
 
 import dataclasses
 
@@ -7,7 +7,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 _run, _call = interpreter.InterpretedFunction.run, interpreter.InterpretedFunction.__call__
-_reduce, _convert = interpreter.ReduceOps.apply_impl, interpreter._implicit_cvt
+_reduce = interpreter.ReduceOps.apply_impl
 _patched = set()  # in this launch: for Triton's own functions, for ours, or both
 
 
@@ -33,15 +33,7 @@ def _reduce_or_at_once(reduction, inputs):
     return reduction.to_tensor(values, inputs[0].dtype)
 
 
-def _convert_booleans_too(argument):
-    """That of Triton 3.6 puts a `bool` in 32 bits, and then refuses it."""
-    if not isinstance(argument, bool):
-        return _convert(argument)
-    return tl.tensor(interpreter.TensorHandle(np.array([argument]), tl.int1), tl.int1)
-
-
-def adjust():
-    interpreter._implicit_cvt = _convert_booleans_too
+def speed_up():
     interpreter.InterpretedFunction.run = _run_afresh
     interpreter.InterpretedFunction.__call__ = _call_patching_once
     interpreter.ReduceOps.apply_impl = _reduce_or_at_once

@@ -117,7 +117,7 @@ def _gemm_steps(
     counts = Counts(
         product.pixels,
         product.terms,
-        has_bias and parts == 1,
+        int(has_bias and parts == 1),
         *product[7:],
         product.term_stride or 0,
         outputs,

@@ -44,7 +44,7 @@ def direct(product: Product, has_bias: bool, x_is_aligned: bool) -> Launch:
     count = group.size * filters.size
     tiles = blocks(product.pixels, pixels), blocks(count, planes)
     sides = reciprocal(height.outputs), reciprocal(width.outputs)
-    counts = _Counts(product.pixels, count, has_bias, *product[7:], *tiles, *sides)
+    counts = _Counts(product.pixels, count, int(has_bias), *product[7:], *tiles, *sides)
     grid = tiles[0] * tiles[1] * product.outer.size, 1
     return Launch(_walk_terms, grid, warps, (*product[:7], counts), (side, runs, PIECE, pixels, planes))
 
