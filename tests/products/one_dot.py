@@ -5,7 +5,7 @@ import re
 import torch
 import triton.language as tl
 
-from samebits.ops.products.cuda.tiles import DEEP_TILES, TILES
+from samebits.ops.products.cuda.tiles import LONG_TILES, TILES
 from samebits.runtime.cuda import compiler
 from samebits.runtime.cuda.fused import chain
 from samebits.runtime.cuda.launch import Kernel
@@ -35,7 +35,7 @@ def chains_in(ptx):
 
 
 if __name__ == "__main__":
-    for tile in *TILES, *DEEP_TILES.values():
+    for tile in *TILES, *LONG_TILES:
         sizes = tile.rows, tile.depth, tile.columns
         found = chains_in(
             compiler.build(_one_dot.function, tile.warps, [torch.float32] * 3, (), sizes, None, 90).asm["ptx"]

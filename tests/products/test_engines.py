@@ -20,10 +20,10 @@ def numbers(*shape):
 
 def tile_number(number):
     tiles = family_module("products.cuda.tiles")
-    return [*tiles.TILES, *tiles.DEEP_TILES.values()][number]
+    return [*tiles.TILES, *tiles.LONG_TILES][number]
 
 
-@pytest.mark.parametrize("tile", range(6))
+@pytest.mark.parametrize("tile", range(7))
 def test_tl_dot_takes_its_terms_in_order(tile):
     """Nothing in Triton promises that. On a GPU this is its own `tl.dot`, in the GEMM's shapes."""
     tile = tile_number(tile)
@@ -50,6 +50,7 @@ CONVOLUTIONS = {
     "pointwise": ((1, 132, 4, 9), (36, 132, 1, 1), {}),
     "strided": ((2, 8, 5, 6), (8, 8, 1, 1), {"stride": 2}),
     "whole taps": ((2, 32, 3, 6), (68, 32, 3, 2), {"padding": 1}),
+    "whole tiles and more": ((1, 32, 11, 12), (132, 32, 3, 3), {"padding": 1}),
     "mixed taps": ((1, 3, 9, 20), (5, 3, 7, 7), {"padding": 3, "stride": 2}),
     "groups": ((1, 8, 5, 5), (6, 4, 2, 2), {"groups": 2, "dilation": 2}),
 }
@@ -58,12 +59,13 @@ CONVOLUTIONS = {
 @pytest.mark.full_if_interpreted
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 @pytest.mark.parametrize("way", ["plain", "packed", "in pieces"])
-@pytest.mark.parametrize("tile", range(6))
+@pytest.mark.parametrize("tile", range(7))
 def test_each_tile_on_a_gpu(tune, tile, way, name):
     switches = {"packed": {"MIN_STEPS_TO_PACK": 0, "MIN_PIXELS_TO_PACK": 0}, "in pieces": {"MIN_PIECES": 2}}
     tune(
         "products.cuda.tiles",
         TILES=[tile_number(tile)],
+        LONG_TILES=[],
         **switches.get(way, {}),
     )
     *shapes, options = CONVOLUTIONS[name]

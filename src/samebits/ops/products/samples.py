@@ -27,6 +27,7 @@ SWITCHES: list[Switch] = [
     },
     {"products.cuda.tiles": {"MIN_STEPS_TO_PACK": 0, "MIN_PIXELS_TO_PACK": 0}},
     {"products.cuda.tiles": {"MIN_PIECES": 2}},
+    {"products.cuda.tiles": {"MIN_LONG_TERMS": 0, "LONG_CHANNELS": 1}},
     # A GPU that small finds every product large, and so takes the large tiles.
     {"products.cuda.tiles": {"PROCESSORS": 1}},
     {"products.cuda.tiles": {"PROCESSORS": 6}},

@@ -41,17 +41,18 @@ def multiply(
     aligned = not x.data_ptr() % 16, not w.data_ptr() % 16
     types = x.dtype, w.dtype, dtype or x.dtype
     new_result, products = _plan(params, x.stride(), w.stride(), aligned, types, bias is not None)
-    y, bias = new_result(x), x if bias is None else bias.contiguous()
+    y, bias = None, x if bias is None else bias.contiguous()
     for launch, pack, add in products:
         weights = w
         if pack is not None:
             pack[0](w, weights := pack[1](x))
+        y = new_result(x) if y is None else y  # while the GPU packs
         if add is None:
             launch(x, weights, bias, y)
         else:
             launch(x, weights, bias, pieces := add[1](x))
             add[0](pieces, bias, y)
-    return y
+    return new_result(x) if y is None else y
 
 
 def attend(

@@ -6,29 +6,40 @@ from samebits.ops.products.params import PIECE, Product
 from samebits.runtime.cuda.launch import blocks
 
 
+class Time(NamedTuple):
+    """µs for 16 terms, fitted to 280 shapes on an H200."""
+
+    latency: float
+    per_warp: float  # on the busiest scheduler
+
+
 class Tile(NamedTuple):
     rows: int
     columns: int
     warps: int
-    # µs for a step of `depth` terms, fitted to 300 shapes on an H200: alone, and among many on one processor.
-    latency: float
-    cost: float
+    in_runs: Time
+    gathering: Time  # if its columns are read a value at a time
     registers: int | None = None
     depth: int = 16
     stages: int = 3
 
 
-# Eight more tiles gained under 1% between them, and each is a kernel to compile.
+# Eleven more tiles gained about 1% between them, and each is a kernel to compile.
 TILES = [
-    Tile(64, 64, 4, 0.41, 0.41, 128),
-    Tile(32, 64, 4, 0.37, 0.253),
-    Tile(32, 32, 2, 0.38, 0.146),
-    Tile(16, 32, 2, 0.28, 0.08),
+    Tile(64, 64, 4, Time(0.132, 0.37), Time(0.143, 0.394), 128),
+    Tile(32, 32, 2, Time(0.081, 0.263), Time(0.14, 0.258)),
+    Tile(16, 32, 2, Time(0.052, 0.146), Time(0.05, 0.237)),
 ]
-# Twice the terms in a step halve what it costs besides its multiply-adds.
-DEEP_TILES = {TILES[0]: TILES[0]._replace(registers=168, depth=32), TILES[1]: TILES[1]._replace(depth=32)}
-MIN_TERMS_FOR_DEPTH = 512
-GATHERING_COST = 1.7  # of a tile of 16 rows whose columns are read a value at a time
+# With more terms in a step or more sums in a thread, these spend less on loads, and take longer to start.
+LONG_TILES = [
+    Tile(64, 64, 2, Time(0.1, 0.743), Time(0.099, 0.741), 255),
+    Tile(64, 64, 4, Time(0.118, 0.386), Time(0.115, 0.393), 168, 32),
+    Tile(32, 64, 2, Time(0.063, 0.39), Time(0.094, 0.558), 168, 32),
+    Tile(128, 32, 4, Time(0.184, 0.42), Time(0.135, 0.375), 168, 32),
+]
+MIN_LONG_TERMS = 512
+LONG_CHANNELS = 32  # a multiple of these keeps each step within one tap
+SCHEDULERS = 4  # in each processor
 PROCESSORS = 132
 MIN_STEPS_TO_PACK = 30_000_000  # multiply-adds. For fewer, one more launch costs more than it saves
 MIN_PIXELS_TO_PACK = 32
@@ -43,14 +54,11 @@ def tile_for(product: Product, across: bool, gathers: bool, parts: int) -> Tile:
 
     def time_of(tile: Tile) -> float:
         programs = parts * product.batches * blocks(rows, tile.rows) * blocks(columns, tile.columns)
-        cost = tile.cost * (GATHERING_COST if gathers and tile.rows < 32 else 1)
-        return max(tile.latency, blocks(programs, PROCESSORS) * cost)
+        time = tile.gathering if gathers else tile.in_runs
+        return time.latency + time.per_warp * blocks(blocks(programs, PROCESSORS) * tile.warps, SCHEDULERS)
 
-    tile = min(TILES, key=time_of)
-    is_deep = (
-        parts == 1 and product.terms >= MIN_TERMS_FOR_DEPTH and not product.channels.size % (2 * tile.depth)
-    )
-    return DEEP_TILES.get(tile, tile) if is_deep else tile
+    is_long = parts == 1 and product.terms >= MIN_LONG_TERMS and not product.channels.size % LONG_CHANNELS
+    return min(TILES + LONG_TILES if is_long else TILES, key=time_of)
 
 
 def is_in_pieces(product: Product) -> bool:
