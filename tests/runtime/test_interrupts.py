@@ -21,7 +21,6 @@ def stall(*_, **__):
     print("stalled", flush=True)
     {stall}
 {function} = stall
-sys.argv[1:] = "nms", "in.npz", "-o", "out.npz"
 samebits.cli.main()
 """
 
@@ -37,10 +36,9 @@ samebits.cli.main()
 def test_ctrl_c_ends_a_command_and_loses_nothing(tmp_path, function, stall):
     np.savez(tmp_path / "in.npz", boxes=np.ones((2, 4), "f4"), scores=np.ones(2, "f4"))
     (tmp_path / "out.npz").write_text("earlier")
-    command = sys.executable, "-c", COMMAND.format(function=function, stall=stall)
-    with subprocess.Popen(
-        command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as process:
+    arguments = "nms", tmp_path / "in.npz", "-o", tmp_path / "out.npz"
+    command = sys.executable, "-c", COMMAND.format(function=function, stall=stall), *arguments
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout.readline() == "stalled\n"
             time.sleep(0.3)  # until it is past the last line of Python
