@@ -24,7 +24,7 @@ class Tile(NamedTuple):
     stages: int = 3
 
 
-# Eleven more tiles gained about 1% between them, and each is a kernel to compile.
+# Eleven more tiles gained under 2% between them, and each is a kernel to compile.
 TILES = [
     Tile(64, 64, 4, Time(0.132, 0.37), Time(0.143, 0.394), 128),
     Tile(32, 32, 2, Time(0.081, 0.263), Time(0.14, 0.258)),
