@@ -1,8 +1,10 @@
 """What every operator does first: it sees who is calling, and with whose arrays."""
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 from samebits.core.arrays import is_tensor, unlisted
@@ -27,6 +29,23 @@ LAYERS: set[str] = set()
 
 call_traced: Any = None
 """Hands a traced call to `torch.ops`. Those are built on the operators, so `samebits` sets this."""
+
+
+class _Thread(threading.local):
+    wrapper: Callable[..., Any] | None = None
+
+
+_THREAD = _Thread()
+
+
+@contextlib.contextmanager
+def wrapping(wrapper: Callable[..., Any] | None) -> Iterator[None]:
+    """Meanwhile, this thread's public calls become `wrapper(name, run, args, kwargs)`."""
+    before, _THREAD.wrapper = _THREAD.wrapper, wrapper
+    try:
+        yield
+    finally:
+        _THREAD.wrapper = before
 
 
 def has_recent_torch() -> bool:
@@ -116,6 +135,10 @@ def _public(function: Callable[..., Any], shielded: Callable[..., Any]) -> Calla
     name = function.__name__
     EAGER[name] = shielded
 
+    def unwrapped(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with wrapping(None):
+            return entry(*args, **kwargs)
+
     def entry(*args: Any, **kwargs: Any) -> Any:
         run = function
         if has_recent_torch():
@@ -131,6 +154,8 @@ def _public(function: Callable[..., Any], shielded: Callable[..., Any]) -> Calla
                     return call_traced(name, args, kwargs)
                 # No graph can hold this call.
                 return torch.compiler.disable(call_through_dlpack)(shielded, args, kwargs)
+            if _THREAD.wrapper is not None:
+                return _THREAD.wrapper(name, unwrapped, args, kwargs)
             if torch.autograd.forward_ad._current_level >= 0:
                 run = shielded
         elif hasattr(sys.modules.get("torch"), "Tensor") and _has_tensors(args, kwargs):

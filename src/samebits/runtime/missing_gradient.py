@@ -1,6 +1,6 @@
 """Keeps autograd from taking the gradient of a layer, which we lack, for 0."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import torch
@@ -26,5 +26,11 @@ class _MissingGradient(torch.autograd.Function):
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)]
-    return _MissingGradient.apply(function.__name__, lambda: function(*args, **kwargs), *tensors)
+    return tied(function.__name__, lambda: function(*args, **kwargs), (*args, *kwargs.values()))
+
+
+def tied(layer: str, compute: Callable[[], Any], arguments: Iterable[Any]) -> Any:
+    """The result of `compute`, which raises when a gradient by any of `arguments` is asked of it."""
+    return _MissingGradient.apply(
+        layer, compute, *(each for each in arguments if isinstance(each, torch.Tensor))
+    )

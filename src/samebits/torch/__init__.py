@@ -8,7 +8,8 @@ if not hasattr(getattr(torch, "Tag", None), "cudagraph_unsafe") or not entry.has
     raise ImportError(str(entry.old_torch_error()))
 
 from samebits.torch import library  # noqa: F401
+from samebits.torch.mode.context import reproducible
 from samebits.torch.modules import MultiScaleRoIAlign, RoIAlign
 from samebits.torch.patch import patch_torchvision
 
-__all__ = ["MultiScaleRoIAlign", "RoIAlign", "patch_torchvision"]
+__all__ = ["MultiScaleRoIAlign", "RoIAlign", "patch_torchvision", "reproducible"]

@@ -1,0 +1,82 @@
+"""Closes the ways around the dispatcher. These belong to the whole process, so threads share them."""
+
+import contextlib
+import functools
+import importlib.util
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._decomp import decompositions
+
+from samebits.torch.mode.kernels import THREAD
+from samebits.torch.patch import patch_torchvision
+
+_LOCK = threading.Lock()
+_undo = contextlib.ExitStack()
+_users = 0
+
+
+@contextlib.contextmanager
+def switched() -> Iterator[None]:
+    """The first to enter throws the switches, and the last to leave puts them back."""
+    global _users
+    with _LOCK:
+        if not _users:
+            _undo.push(_throw())
+        _users += 1
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _users -= 1
+            if not _users:
+                _undo.close()
+
+
+def _throw() -> contextlib.ExitStack:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        if _has_torchvision():
+            # Ultralytics drops the rest of a batch if NMS is slow, as it is while it compiles.
+            stack.enter_context(patch_torchvision(warmup="ultralytics" in sys.modules))
+        # The fast path runs only without gradients, and takes other steps.
+        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
+        for owner, name, in_the_mode in (
+            (decompositions, "_upsample_linear_vec", _interpolate_whole),
+            (torch._C.ScriptFunction, "__call__", _without_fused_plan),
+            (torch._C.ScriptMethod, "__call__", _without_fused_plan),
+        ):
+            stack.callback(setattr, owner, name, original := getattr(owner, name))
+            setattr(owner, name, _diverted(original, in_the_mode))
+        return stack.pop_all()
+
+
+@functools.cache
+def _has_torchvision() -> bool:
+    return importlib.util.find_spec("torchvision") is not None
+
+
+def _diverted(original: Callable[..., Any], in_the_mode: Callable[..., Any]) -> Callable[..., Any]:
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return in_the_mode(original, *args, **kwargs) if THREAD.is_reproducible else original(*args, **kwargs)
+
+    return either
+
+
+def _interpolate_whole(_: Any, input: torch.Tensor, *options: Any) -> torch.Tensor:
+    """With deterministic algorithms on, `interpolate` takes itself apart in Python, but only for a GPU."""
+    native = torch._C._nn
+    return (native.upsample_bilinear2d if input.ndim == 4 else native.upsample_trilinear3d)(input, *options)
+
+
+def _without_fused_plan(call: Callable[..., Any], script: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """TorchScript keeps the plan of earlier calls, whose fused kernels no dispatcher sees."""
+    script._debug_flush_compilation_cache()
+    try:
+        return call(script, *args, **kwargs)
+    finally:
+        script._debug_flush_compilation_cache()
