@@ -7,6 +7,13 @@ from pathlib import Path
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
 groups = project["dependencies"], *project["optional-dependencies"].values()
 print(
-    *sorted({each.replace(">=", "==") for group in groups for each in group if re.match(r"[\w-]+>=", each)}),
+    *sorted(
+        {
+            re.sub(",<.*", "", each).replace(">=", "==")
+            for group in groups
+            for each in group
+            if re.match(r"[\w-]+>=", each)
+        }
+    ),
     sep="\n",
 )

@@ -1,6 +1,8 @@
 """How many threads a CPU call may use. That never changes a result."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 from samebits.core.options import whole_number
 
@@ -21,6 +23,17 @@ def set_num_threads(count: int | None) -> None:
     if count is not None and not 1 <= (count := whole_number("count", count)) <= MAX_THREADS:
         raise ValueError(f"count must be from 1 to {MAX_THREADS:,}, or None, got {count:,}")
     _chosen = count
+
+
+@contextlib.contextmanager
+def limited(count: int | None) -> Iterator[None]:
+    """None leaves the number as it is."""
+    before = _chosen
+    set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        set_num_threads(before)
 
 
 def get_num_threads() -> int:

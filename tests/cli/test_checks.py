@@ -330,12 +330,6 @@ def test_diff_refuses_rows_that_do_not_match(changes, message):
     assert (result.exit_code, message in result.stderr) == (2, True)
 
 
-def test_diff_notices_rows_in_another_order():
-    save("a.npz")
-    save("b.npz", boxes=BOXES[::-1], scores=SCORES[::-1])
-    assert "are the rows in the same order?" in run("diff a.npz b.npz").stdout
-
-
 @settings(max_examples=50)
 @given(st.integers(0, 2**32))
 def test_every_reason_that_diff_gives_is_true(seed):

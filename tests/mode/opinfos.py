@@ -22,6 +22,7 @@ from samebits.torch import reproducible
 from tests.mode.results import as_bytes, moved
 
 UNINITIALISED = re.compile("empty|resize")
+RESIZES = re.compile("interpolate|upsample")
 # These read memory beside their input, which a copy on another device lacks.
 PAST_THE_INPUT = re.compile("as_strided")
 # Calls that PyTorch lets pass, and that we take for mistakes.
@@ -29,8 +30,11 @@ NONSENSE = re.compile(r"eps must be 0 or more|addbmm_: the result has shape|\(N,
 # Tolerances are for the type of the input.
 TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 8e-2, torch.float64: 1e-9}
 # How many results count. PyTorch leaves the order of ties open, and the rest serve a backward pass.
-RESULTS_COMPARED = dict.fromkeys(("topk", "sort", "kthvalue", "median"), 1) | {"argsort": 0}
+RESULTS_COMPARED = dict.fromkeys(("topk", "sort", "kthvalue", "median", "cummax", "cummin"), 1) | {
+    "argsort": 0
+}
 
+NARROW = torch.float16, torch.bfloat16, torch.uint8
 RECORDER = "TESTING_ONLY_GenericMode"  # a dispatch key that ranks above the mode's
 called = set()
 
@@ -82,8 +86,11 @@ def distance(info, found, expected, dtype):
     count, tolerance = RESULTS_COMPARED.get(info.name), TOLERANCES.get(dtype, 2e-4)
     if count is not None and dtype is not torch.float64:
         found, expected = tree_leaves(found)[:count], tree_leaves(expected)[:count]
+    slack = (
+        1 if dtype is torch.uint8 and RESIZES.search(info.name) else tolerance
+    )  # a half may round either way
     try:
-        torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+        torch.testing.assert_close(found, expected, rtol=tolerance, atol=slack, equal_nan=True)
     except (AssertionError, TypeError) as error:
         return None if isinstance(error, TypeError) and found == expected else str(error)
     return None
@@ -93,15 +100,13 @@ def in_float32(function, arguments, like):
     """PyTorch's result with one rounding, as ours has, where its own has one for every step."""
 
     def widened(each):
-        is_narrow = isinstance(each, torch.Tensor) and each.dtype in (torch.float16, torch.bfloat16)
-        return each.float() if is_narrow else each
+        return each.float() if isinstance(each, torch.Tensor) and each.dtype in NARROW else each
+
+    def rounded(each, other):
+        return (each.round().clamp(0, 255) if other.dtype is torch.uint8 else each).to(other.dtype)
 
     wide = outcome(function, tree_map(widened, arguments))
-    return (
-        wide
-        if isinstance(wide, Exception)
-        else tree_map(lambda each, other: each.to(other.dtype), wide, like)
-    )
+    return wide if isinstance(wide, Exception) else tree_map(rounded, wide, like)
 
 
 def faults(info, function, arguments, dtype, refusals):
@@ -128,7 +133,7 @@ def faults(info, function, arguments, dtype, refusals):
     if UNINITIALISED.search(info.name):
         return
     if (gap := distance(info, found, expected, dtype)) and (
-        dtype.itemsize != 2 or distance(info, found, in_float32(function, arguments, expected), dtype)
+        dtype not in NARROW or distance(info, found, in_float32(function, arguments, expected), dtype)
     ):
         yield gap
     if not torch.cuda.is_available() or PAST_THE_INPUT.search(info.name):

@@ -110,6 +110,8 @@ def _observe(variant: Variant, call: Call, settings: Settings) -> Observation:
         else:
             named = replace(variant, title="run 1"), replace(variant, title=f"run {number}")
             natures = explain(Trial(*named, call, settings.tolerance, first, later))
+            if not natures:
+                continue
             nature, outcome = min(natures, key=lambda each: each.cause in EXCUSES), first
             names = first | later
             varying = frozenset(name for name in names if not agree(first.get(name), later.get(name), None))

@@ -18,7 +18,7 @@ from samebits.check.trial import Tolerance
 from samebits.check.variants import Variant
 from samebits.core import floats
 from samebits.core.arrays import FLOATS, is_array, is_tensor, type_name
-from samebits.core.options import flag, real_number, whole_number
+from samebits.core.options import flag, listed, real_number, whole_number
 
 Implementation = Callable[..., Any]
 
@@ -85,8 +85,8 @@ def check_consistency(
     operator, notes = _operator(op, inputs, options or {})
     call = Call.of(inputs, options or {}, operator)
     settings = _settings(repeats, ulps, rtol, atol, shrink_seconds)
-    types = [_float_type(each) for each in _listed("dtypes", dtypes)] if dtypes is not None else []
-    for layout in (layouts := _listed("layouts", layouts)):
+    types = [_float_type(each) for each in listed("dtypes", dtypes)] if dtypes is not None else []
+    for layout in (layouts := listed("layouts", layouts)):
         if layout not in LAYOUTS:
             raise ValueError(f"a layout must be one of {', '.join(LAYOUTS)}, got {layout!r}")
 
@@ -105,7 +105,7 @@ def check_consistency(
             if tensors
             else ["cpu"]
         )
-    present, not_checked = sorted_out(_listed("devices", devices))
+    present, not_checked = sorted_out(listed("devices", devices))
 
     ways = itertools.product(functions, present, layouts)
     variants = [
@@ -179,14 +179,6 @@ def _operator(
             raise TypeError(f"with op={op!r}, {problem}") from None
         return None, [f"Compared as plain numbers. For the rules of {op}, {problem}."]
     return OPERATORS[op], []
-
-
-def _listed(name: str, values: Any) -> list[Any]:
-    """One value stands for a list of it."""
-    listed = list(dict.fromkeys(values)) if isinstance(values, (list, tuple)) else [values]
-    if not listed:
-        raise ValueError(f"{name} must not be empty")
-    return listed
 
 
 def _float_type(dtype: Any) -> str:

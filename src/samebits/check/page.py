@@ -1,4 +1,4 @@
-"""An audit as one HTML page, with no script and nothing to fetch."""
+"""An audit as one HTML page, with no script and nothing to fetch, and the parts that other pages share."""
 
 import math
 from collections import Counter
@@ -36,7 +36,18 @@ svg { display: block; width: 100%; } svg text { font-size: 11px; fill: var(--ink
 _WIDTH, _HEIGHT, _MARGIN = 300, 150, 6
 
 
-def page(audit: Audit) -> str:
+def document(title: str, body: list[str]) -> bytes:
+    parts = [
+        f'<!doctype html><html lang="en"><head><meta charset="utf-8"><title>{title}</title>',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<style>{_STYLE}</style></head><body><h1>{title}</h1>",
+        *body,
+        "</body></html>\n",
+    ]
+    return "\n".join(parts).encode(errors="xmlcharrefreplace")
+
+
+def page(audit: Audit) -> bytes:
     rows, devices = audit.rows, audit.devices
     cards: list[str] = []
     lines = []
@@ -62,19 +73,16 @@ def page(audit: Audit) -> str:
         f"<b>{escape(peer)}</b> {sum(bool(row.differences) for row in rows if row.peer == peer)} of {count}"
         for peer, count in Counter(row.peer for row in rows).items()
     ]
-    return "\n".join(
+    return document(
+        "samebits audit",
         [
-            '<!doctype html><html lang="en"><head><meta charset="utf-8"><title>samebits audit</title>',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"<style>{_STYLE}</style></head><body><h1>samebits audit</h1>",
             f"<p>Calls that differ from the reference: {', '.join(tallies) or 'none ran'}.</p>",
             *(f'<p class="soft">{escape(note)}</p>' for note in audit.notes()),
             table(differing=True),
             f"<details><summary>The {same} with the same bytes</summary>{table(differing=False)}</details>"
             * bool(same),
             *cards,
-            "</body></html>\n",
-        ]
+        ],
     )
 
 
@@ -108,17 +116,19 @@ def _card(row: Row, difference: Difference, number: int) -> str:
         text.append(f"<details><summary>{smallest_title(shrunk)}</summary><pre>{arguments}</pre></details>")
     evidence, figure = finding.evidence, ""
     if evidence.get("ulps"):
-        figure = _histogram(evidence["ulps"])
+        figure = histogram(evidence["ulps"])
     elif evidence.get("boxes"):
-        figure = _boxes(evidence["rows"], evidence["boxes"])
+        figure = boxes(
+            {f"Box {row}": box for row, box in zip(evidence["rows"], evidence["boxes"], strict=True)}
+        )
     return f'<section id="finding-{number}"><div>{"".join(text)}</div>{figure}</section>'
 
 
-def _boxes(rows: list[int], boxes: list[list[float]]) -> str:
-    corners = np.array(boxes, np.float64).reshape(-1, 2, 2)
+def boxes(named: dict[str, list[float]]) -> str:
+    corners = np.array(list(named.values()), np.float64).reshape(-1, 2, 2)
     caption = "<br>".join(
-        f'<b class="n{place}">Box {row}</b> {", ".join(f"{value:.5g}" for value in box)}'
-        for place, (row, box) in enumerate(zip(rows, boxes, strict=True))
+        f'<b class="n{place}">{name}</b> {", ".join(f"{value:.5g}" for value in box)}'
+        for place, (name, box) in enumerate(named.items())
     )
     low = corners.min((0, 1))
     extent = corners.max((0, 1)) - low if np.isfinite(corners).all() else np.zeros(2)
@@ -134,7 +144,7 @@ def _boxes(rows: list[int], boxes: list[list[float]]) -> str:
     return _figure(shapes, extent[1] * scale + 2 * _MARGIN, "The boxes in question", caption)
 
 
-def _histogram(counts: dict[str, int]) -> str:
+def histogram(counts: dict[str, int]) -> str:
     step, left, room = 15, 8 + 7 * max(map(len, counts)), _WIDTH - 50
     shapes = []
     for place, (span, count) in enumerate(counts.items()):

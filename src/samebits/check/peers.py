@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import pkgutil
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -138,13 +137,3 @@ def known_peer(name: str) -> Peer:
         no_gpu = next(filter(None, map(problem_with, gpus())), None)
     version = str(importlib.import_module(modules[0]).__version__)
     return Peer(name, version, functions(), name == "torchvision", no_gpu)
-
-
-def own_function(name: str) -> Callable[..., Any]:
-    try:
-        function = pkgutil.resolve_name(name)
-    except Exception as error:  # importing runs the user's code
-        raise ValueError(f"cannot load {name}: {type(error).__name__}: {error}") from None
-    if not callable(function):
-        raise ValueError(f"{name} must be a function, got {type(function).__name__}")
-    return function

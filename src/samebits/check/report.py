@@ -22,7 +22,7 @@ _MAX_VALUES_SHOWN = 48
 
 
 class Report:
-    """The result of `check_consistency`. `str` of it is the whole story, and it is true if `ok`.
+    """What `check_consistency` or `check_model` found. `str` tells all of it, and it is true if `ok`.
 
     >>> report = check_consistency(abs, (-1.5,))
     >>> report.ok, report.causes, report.not_checked
@@ -46,7 +46,7 @@ class Report:
     @property
     def ok(self) -> bool:
         """Whether all that was asked for ran, and nothing differed."""
-        return not self._differences and not self._not_checked
+        return not self.causes and not self._not_checked
 
     @property
     def causes(self) -> set[str]:
@@ -92,14 +92,14 @@ class Report:
         return f"<Report: {self._headline()}>"
 
     def __str__(self) -> str:
-        lines = [f"{self._headline()}.", *_wrapped(self._scope(), "")]
+        lines = [f"{self._headline()}.", *wrapped(self._scope(), "")]
         lines += [f"Not checked: {line}." for line in self._not_checked] + self._notes
         for each in self._differences:
             lines += ["", *as_lines(each, show_types=len(self._dtypes) > 1)]
         return "\n".join(lines)
 
     def _headline(self) -> str:
-        if self._differences:
+        if self.causes:
             return f"Not consistent: {', '.join(sorted(self.causes))}"
         return "Incomplete: something was not checked" if self._not_checked else "Consistent"
 
@@ -136,7 +136,7 @@ def heading(difference: Difference) -> str:
 def as_lines(difference: Difference, show_types: bool = False) -> list[str]:
     finding, shrunk = difference.finding, difference.shrunk
     types = f" ({', '.join(sorted(difference.call.float_types))})" if show_types else ""
-    lines = [f"{finding.cause}{types}: {heading(difference)}", *_wrapped(finding.message, "  ")]
+    lines = [f"{finding.cause}{types}: {heading(difference)}", *wrapped(finding.message, "  ")]
     if histogram := finding.evidence.get("ulps"):
         lines.append("  Values by units in the last place:")
         width, most = max(map(len, histogram)), max(histogram.values())
@@ -207,7 +207,7 @@ class _Text(str):
     __repr__ = str.__str__
 
 
-def _wrapped(text: str, indent: str) -> list[str]:
+def wrapped(text: str, indent: str) -> list[str]:
     return textwrap.wrap(
         text,
         100,

@@ -14,6 +14,7 @@ from samebits.cli.demo import run_demo
 from samebits.cli.diff import run_diff
 from samebits.cli.files import FileError, printable
 from samebits.cli.interrupts import end_at_once
+from samebits.cli.model import run_check_model
 from samebits.cli.nms import Settings, suppress_file
 from samebits.cli.verdicts import Status, chosen_operators
 from samebits.cli.warmup import run_warmup
@@ -37,6 +38,7 @@ Devices = Annotated[
     typer.Option("--device", help="cpu, cuda or cuda:N. May be repeated. Default: all here."),
 ]
 Operators = Annotated[list[str] | None, typer.Option("--op", help="Only this operator. May be repeated.")]
+Html = Annotated[Path | None, typer.Option(help="Also write the findings as one page.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -136,7 +138,7 @@ def audit_command(
     iou: Annotated[float, typer.Option(help="The IoU threshold for --input.")] = 0.5,
     labels: Labels = None,
     image: Image = None,
-    html: Annotated[Path | None, typer.Option(help="Also write the findings as one page.")] = None,
+    html: Html = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Print the evidence too.")] = False,
     in_json: Json = False,
 ) -> None:
@@ -156,16 +158,57 @@ def audit_command(
         raise typer.Exit(run_audit(request, html, in_json, verbose))
 
 
+@app.command("check-model")
+def check_model_command(
+    model: Annotated[str, typer.Argument(help="module:function, which returns a model or (model, inputs).")],
+    reproducible: Annotated[bool, typer.Option("--reproducible", help="Run inside reproducible().")] = False,
+    devices: Annotated[
+        list[str] | None,
+        typer.Option("--device", help="May be repeated. Default: the CPU, and a GPU if any."),
+    ] = None,
+    batch_sizes: Annotated[
+        list[int] | None,
+        typer.Option("--batch-size", help="May be repeated. Default: 1, or 2 for one image."),
+    ] = None,
+    threads: Annotated[list[int] | None, typer.Option(help="May be repeated. Default: 1 and 4.")] = None,
+    repeats: Annotated[int, typer.Option(help="How often to run it unchanged.")] = 2,
+    photos: Annotated[
+        list[Path] | None, typer.Option("--input", help="A photo. May be repeated. Default: the demo's.")
+    ] = None,
+    size: Annotated[tuple[int, int], typer.Option(help="The width and height that photos get.")] = (640, 416),
+    html: Html = None,
+    in_json: Json = False,
+) -> None:
+    """Say why a PyTorch model's detections change with the device, the batch size, the threads or the run.
+
+    Exits with 0 if nothing differs, 1 if anything does, and 3 if something could not be checked.
+    """
+    options = {
+        "reproducible": reproducible,
+        "devices": devices or None,
+        "batch_sizes": batch_sizes or None,
+        "threads": threads or None,
+        "repeats": repeats,
+    }
+    with _reporting_errors(Status.UNUSABLE):
+        raise typer.Exit(run_check_model(model, photos or [], size, options, html, in_json))
+
+
 @app.command("diff")
 def diff_command(
     a: Annotated[Path, typer.Argument(help="Detections before NMS, as .npz.")],
-    b: Annotated[Path, typer.Argument(help="The same rows, from another device or precision.")],
+    b: Annotated[
+        Path, typer.Argument(help="The same detections in any order, from another device or precision.")
+    ],
     iou: Iou = 0.5,
     score_threshold: ScoreThreshold = None,
     class_agnostic: ClassAgnostic = False,
     labels: Labels = None,
     image: Image = None,
     in_json: Json = False,
+    multi_label: Annotated[
+        bool, typer.Option("--multi-label", help="Of scores for each class, take all and not only the best.")
+    ] = False,
 ) -> None:
     """Say why each detection that NMS keeps from only one of two files is kept there.
 
@@ -173,5 +216,7 @@ def diff_command(
     """
     with _reporting_errors(Status.UNUSABLE):
         raise typer.Exit(
-            run_diff((a, b), _settings(iou, score_threshold, class_agnostic, labels, image), in_json)
+            run_diff(
+                (a, b), _settings(iou, score_threshold, class_agnostic, labels, image), multi_label, in_json
+            )
         )

@@ -1,7 +1,6 @@
 """`samebits audit`: other implementations against our reference, with the cause of each difference."""
 
 import contextlib
-import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -16,9 +15,10 @@ from samebits.check.operators import OPERATORS
 from samebits.check.page import page
 from samebits.cli.audit_text import audit_json, audit_text
 from samebits.cli.columns import Columns
-from samebits.cli.files import FileError, printable, reading, replacing, warn_of
+from samebits.cli.files import check_page_name, printable, reading, warn_of, write_page
 from samebits.cli.nms import groups_of
 from samebits.cli.npz import NpzDetections
+from samebits.cli.own_code import own_function
 from samebits.cli.verdicts import Status, chosen_devices, is_chosen, status_of, with_progress
 from samebits.core.samples import Sample
 
@@ -33,10 +33,7 @@ class Request(NamedTuple):
 
 
 def run_audit(request: Request, html: Path | None, in_json: bool, verbose: bool) -> Status:
-    if html is not None and html.suffix.lower() not in (".html", ".htm"):
-        raise FileError(f"{html}: the name must end in .html")
-    if html is not None and not html.parent.is_dir():
-        raise FileError(f"cannot write {html}: there is no folder {html.parent}")
+    check_page_name(html)
     devices, absent = chosen_devices(request.devices)
     samples = {name: list(operator.record.samples.audit()) for name, operator in OPERATORS.items()}
     for path in request.files:
@@ -68,9 +65,7 @@ def run_audit(request: Request, html: Path | None, in_json: bool, verbose: bool)
     )
     typer.echo(audit_json(audit, status == Status.SAME) if in_json else audit_text(audit, verbose))
     if html is not None:
-        with replacing(html) as stream:
-            stream.write(page(audit).encode(errors="xmlcharrefreplace"))
-        typer.echo(f"Wrote {html}", err=True)
+        write_page(html, page(audit))
     elif status == Status.DIFFERENT and not verbose and not in_json:
         typer.echo("--verbose and --html give the evidence.")
     return status
@@ -109,12 +104,7 @@ def _peers(request: Request, devices: list[str]) -> tuple[list[peers.Peer], list
 
 
 def _own(name: str, operators: list[str], devices: list[str]) -> peers.Peer:
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())  # as `python -m` does
-    try:
-        function = peers.own_function(name)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+    function = own_function(name)
     if len(operators) > 1:
         raise typer.BadParameter(f"{name} can be only one operator, got {len(operators)}", param_hint="--op")
     by_name = (

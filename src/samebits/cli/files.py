@@ -60,3 +60,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 partial.unlink(missing_ok=True)
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def check_page_name(path: Path | None) -> None:
+    """Before the work, so that it is not lost to a slip."""
+    if path is not None and path.suffix.lower() not in (".html", ".htm"):
+        raise FileError(f"{path}: the name must end in .html")
+    if path is not None and not path.parent.is_dir():
+        raise FileError(f"cannot write {path}: there is no folder {path.parent}")
+
+
+def write_page(path: Path, page: bytes) -> None:
+    with replacing(path) as stream:
+        stream.write(page)
+    typer.echo(printable(f"Wrote {path}"), err=True)

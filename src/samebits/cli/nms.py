@@ -23,8 +23,8 @@ class Settings(NamedTuple):
 
 def groups_of(detections: CocoResults | NpzDetections, class_agnostic: bool) -> np.ndarray:
     """Equal for the boxes that can suppress each other."""
-    images = detections.images
-    return images if class_agnostic else images * len(images) + detections.labels  # both count from 0
+    images, labels = detections.images, detections.labels  # both count from 0
+    return images if class_agnostic else images * (labels.max(initial=0) + 1) + labels
 
 
 def suppress_file(source: Path, output: Path, settings: Settings) -> tuple[int, int]:

@@ -106,3 +106,11 @@ def finite_number(name: str, value: Any) -> float:
     if math.isinf(number):
         raise ValueError(f"{name} must be finite, got {number}")
     return number
+
+
+def listed(name: str, values: Any) -> list[Any]:
+    """One value stands for a list of it."""
+    distinct = list(dict.fromkeys(values)) if isinstance(values, (list, tuple)) else [values]
+    if not distinct:
+        raise ValueError(f"{name} must not be empty")
+    return distinct

@@ -10,12 +10,13 @@ from samebits.check.calls import Call
 from samebits.check.causes.adapters import images_of
 from samebits.check.causes.edges import explain_edges
 from samebits.check.causes.numbers import explain_numbers
+from samebits.check.causes.order import in_one_order
 from samebits.check.causes.suppression import explain_suppression
 from samebits.check.trial import Finding, Trial, agree, all_agree, counted
 from samebits.check.variants import Outputs, Variant
 
 # Differences between two results that are both right.
-EXCUSES = frozenset({"tie-order", "threshold-rounding", "threshold-inclusive", "rounding"})
+EXCUSES = frozenset({"order", "tie-order", "threshold-rounding", "threshold-inclusive", "rounding"})
 
 
 def raised(variant: Variant, error: Exception) -> Finding:
@@ -69,13 +70,14 @@ def _findings(trial: Trial) -> list[Finding]:
         return findings + chosen
     if shapes:
         return findings
+    trial, orders = in_one_order(trial) if trial.call.operator is None else (trial, [])
     numbers = explain_numbers(trial)
     wrong = [finding for finding in numbers if finding.cause == "wrong-result"]
     if wrong and (edge := explain_edges(trial)):
         numbers = [edge._replace(evidence={"output": wrong[0].evidence["output"], **edge.evidence})]
     if findings:  # of course values in two types are rounded differently
         numbers = [finding for finding in numbers if finding.cause != "rounding"]
-    return findings + numbers
+    return findings + orders + numbers
 
 
 def _shapes_clash(trial: Trial, name: str) -> bool:

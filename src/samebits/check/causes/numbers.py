@@ -12,6 +12,7 @@ import numpy as np
 
 from samebits.check.arrays import Held
 from samebits.check.calls import Call, nudge_ulps
+from samebits.check.causes.order import reordered
 from samebits.check.trial import Finding, Trial, alike
 from samebits.check.variants import Outputs
 from samebits.core import floats
@@ -47,6 +48,7 @@ def beyond_rounding(trial: Trial, masks: Masks, dtype: str | None = None) -> Mas
             break
         moved = trial.baseline.run(trial.call.nudged(seed, dtype))
         if not isinstance(moved, Exception) and alike(trial.expected, moved):
+            moved = moved if trial.call.operator else reordered(trial.expected, moved)[0]
             for name, gauge in gauges.items():
                 gauge.allow_for(moved[name].values)
     return {name: gauge.left for name, gauge in gauges.items() if gauge.left.any()}

@@ -36,19 +36,22 @@ def refused(operation: Operation | str, reason: object) -> NotImplementedError:
 def called(operation: Operation | str) -> str:
     """Such as "aten.conv2d, called by FasterRCNN.backbone.body.conv1 (Conv2d)"."""
     name = operation if isinstance(operation, str) else str(operation.overloadpacket)
+    return f"{name}, called by {module}" if (module := calling_module()) else name
+
+
+def calling_module() -> str | None:
+    """The innermost, by its path from the outermost that holds it."""
     modules = [
         module
         for frame in callers()
         if isinstance(module := frame.f_locals.get("self"), torch.nn.Module) and hasattr(module, "_modules")
     ]
-    if not modules:
-        return name
     for root in reversed(modules):
         for path, module in root.named_modules():
             if module is modules[0]:
                 kind = type(root).__name__
-                return f"{name}, called by " + (f"{kind}.{path} ({type(module).__name__})" if path else kind)
-    raise AssertionError("a module is among its own modules")
+                return f"{kind}.{path} ({type(module).__name__})" if path else kind
+    return None
 
 
 def reason_against(operation: Operation) -> str | None:
@@ -57,7 +60,7 @@ def reason_against(operation: Operation) -> str | None:
         return BACKWARD
     if torch.Tag.nondeterministic_seeded not in operation.tags or "attention" in operation.name():
         return UNCOVERED
-    caller = next((each for each in callers() if not _is_ours(each)), None)
+    caller = next((each for each in callers() if not is_ours(each)), None)
     place = caller and (caller.f_globals.get("__name__"), caller.f_code.co_qualname)
     return None if place in _DISCARD_RANDOM_NUMBERS else RANDOM
 
@@ -70,5 +73,5 @@ def callers() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_ours(frame: FrameType) -> bool:
+def is_ours(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").startswith("samebits.")

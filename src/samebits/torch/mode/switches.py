@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch._decomp import decompositions
 
+from samebits.torch.mode import kept_results
 from samebits.torch.mode.kernels import THREAD
 from samebits.torch.patch import patch_torchvision
 
@@ -49,6 +50,7 @@ def _throw() -> contextlib.ExitStack:
             (decompositions, "_upsample_linear_vec", _interpolate_whole),
             (torch._C.ScriptFunction, "__call__", _without_fused_plan),
             (torch._C.ScriptMethod, "__call__", _without_fused_plan),
+            *kept_results.diversions(),
         ):
             stack.callback(setattr, owner, name, original := getattr(owner, name))
             setattr(owner, name, _diverted(original, in_the_mode))

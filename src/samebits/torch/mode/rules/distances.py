@@ -8,7 +8,15 @@ from torch import Tensor
 from samebits.torch.mode.refusals import RefusalError
 from samebits.torch.mode.rules.casts import cast
 from samebits.torch.mode.rules.functions import applied, power
-from samebits.torch.mode.rules.operands import Dims, Number, axes_of, in_floats, only_floats, widened
+from samebits.torch.mode.rules.operands import (
+    Dims,
+    Number,
+    axes_of,
+    float_type,
+    in_floats,
+    only_floats,
+    widened,
+)
 from samebits.torch.mode.rules.sums import Type, total
 from samebits.torch.mode.rules.table import rule
 
@@ -52,9 +60,9 @@ def distance(x: Tensor, other: Tensor, p: Number = 2) -> Tensor:
 
 
 @rule("pairwise_distance")
-@in_floats(2)
 def row_distances(x: Tensor, other: Tensor, p: float = 2, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
-    return length(x - other + eps, p, -1, keepdim)
+    gaps = widened(x) - widened(other) + eps
+    return length(gaps, p, -1, keepdim).to(float_type(x, other))
 
 
 @rule("cdist _cdist_forward")

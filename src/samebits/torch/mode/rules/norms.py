@@ -17,6 +17,11 @@ from samebits.torch.mode.rules.table import rule
 Affine = Tensor | None
 WithMoments = tuple[Tensor, Tensor, Tensor]
 
+_BY_THE_BATCH = (
+    "in training, or without running statistics, each image's result depends on the rest of its batch. "
+    "Call model.eval()"
+)
+
 
 @rule("softmax special_softmax")
 def softmax(x: Tensor, dim: int, dtype: Type = None) -> Tensor:
@@ -73,11 +78,10 @@ def batch_norm(
     eps: float,
     *__: bool,
 ) -> Tensor:
+    if training and centre is None and len(x) == 1:  # so timm standardises weights
+        return group_norm(x, x.size(1), weight, bias, eps)
     if training:
-        raise RefusalError(
-            "in training, or without running statistics, each image's result depends on the rest of its "
-            "batch. Call model.eval()"
-        )
+        raise RefusalError(_BY_THE_BATCH)
     return EAGER["batch_norm"](x, centre, variance, weight, bias, False, None, eps)
 
 
@@ -110,7 +114,7 @@ def rms_norm(x: Tensor, shape: Sequence[int], weight: Affine = None, eps: float 
 
 def _mean_and_inverse_deviation(x: Tensor, dim: Dims, eps: float, keepdim: bool) -> tuple[Tensor, Tensor]:
     variance, centre = moments(x, dim, 0, keepdim)
-    return centre, applied("rsqrt", variance + eps)
+    return centre.to(x.dtype), applied("rsqrt", variance + eps).to(x.dtype)
 
 
 @rule("native_layer_norm")
@@ -132,7 +136,9 @@ def group_norm_and_moments(
 @rule("native_batch_norm _native_batch_norm_legit.default _native_batch_norm_legit.out")
 def batch_norm_and_moments(x: Tensor, *others: Any) -> WithMoments:
     """Only training has moments to return."""
-    return batch_norm(x, *others), widened(x.new_empty(0)), widened(x.new_empty(0))
+    if others[4]:
+        raise RefusalError(_BY_THE_BATCH)
+    return batch_norm(x, *others), x.new_empty(0), x.new_empty(0)
 
 
 @rule("_native_batch_norm_legit.no_stats _native_batch_norm_legit.no_stats_out")

@@ -153,8 +153,9 @@ def einsum(equation: str, tensors: Sequence[Tensor], *, path: object = None) -> 
         found = _contracted(
             found, other, [each for each in dict.fromkeys(found[1] + other[1]) if each in later]
         )
-    result, labels = _summed(found, wanted)
-    return result.permute([labels.index(each) for each in wanted]).to(result_type(*tensors))
+    result, labels = _summed(found, wanted, None)  # a lone operand's integers widen, as in `sum`
+    result = result.permute([labels.index(each) for each in wanted])
+    return result.to(result_type(*tensors)) if result.is_floating_point() else result
 
 
 def _labels(term: str, rank: int) -> list[Any]:
@@ -180,15 +181,18 @@ def _without_repeats(x: Tensor, labels: list[Any]) -> Labelled:
     return x, labels
 
 
-def _summed(operand: Labelled, kept: list[Any]) -> Labelled:
+def _summed(operand: Labelled, kept: list[Any], dtype: torch.dtype | None) -> Labelled:
     x, labels = operand
     axes = [axis for axis, label in enumerate(labels) if label not in kept]
-    return total(x, axes, dtype=x.dtype) if axes else x, [each for each in labels if each in kept]
+    return total(x, axes, dtype=dtype) if axes else x, [each for each in labels if each in kept]
 
 
 def _contracted(first: Labelled, second: Labelled, kept: list[Any]) -> Labelled:
     """With the axes of `kept`, in that order. The terms run in the order of the first operand's axes."""
-    (x, left), (y, right) = _summed(first, kept + second[1]), _summed(second, kept + first[1])
+    (x, left), (y, right) = (
+        _summed(first, kept + second[1], first[0].dtype),
+        _summed(second, kept + first[1], second[0].dtype),
+    )
     shared = [each for each in left if each in right]
     batch, terms = [each for each in shared if each in kept], [each for each in shared if each not in kept]
     rows, columns = ([each for each in labels if each not in shared] for labels in (left, right))

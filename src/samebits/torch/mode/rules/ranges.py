@@ -48,5 +48,7 @@ def logspace(
     dtype: torch.dtype | None = None,
     **options: Any,
 ) -> Tensor:
+    if dtype is not None and not dtype.is_floating_point:
+        start, end = int(start), int(end)
     exponents = linspace(start, end, steps, dtype=torch.float64, **options)
     return cast(power(base, exponents), dtype or torch.get_default_dtype())
