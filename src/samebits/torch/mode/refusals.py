@@ -18,9 +18,10 @@ UNCOVERED = (
     "operations in docs/operations.md, or compute it before entering the mode and pass the result in"
 )
 
-# Callers that draw random numbers which reach no result: a warm-up, and the seed of a loader's workers.
+# Under these, random numbers reach no result: a warm-up, weights that are then replaced, and a loader's seed.
 _DISCARD_RANDOM_NUMBERS = {
     ("ultralytics.nn.autobackend", "AutoBackend.warmup"),
+    ("ultralytics.nn.modules.conv", "RepConv.fuse_convs"),
     ("torch.utils.data.dataloader", "_BaseDataLoaderIter.__init__"),
 }
 
@@ -60,9 +61,8 @@ def reason_against(operation: Operation) -> str | None:
         return BACKWARD
     if torch.Tag.nondeterministic_seeded not in operation.tags or "attention" in operation.name():
         return UNCOVERED
-    caller = next((each for each in callers() if not is_ours(each)), None)
-    place = caller and (caller.f_globals.get("__name__"), caller.f_code.co_qualname)
-    return None if place in _DISCARD_RANDOM_NUMBERS else RANDOM
+    places = ((each.f_globals.get("__name__"), each.f_code.co_qualname) for each in callers())
+    return RANDOM if _DISCARD_RANDOM_NUMBERS.isdisjoint(places) else None
 
 
 def callers() -> Iterator[FrameType]:
