@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torchvision
 
 from samebits.core.generator import Generator
 from samebits.torch import reproducible
@@ -14,6 +15,7 @@ _SHAPES = {
     **dict.fromkeys("xyz", (6, 37)),
     **{"v": (37,), "image": (2, 4, 9, 11), "volume": (2, 4, 5, 6, 7), "line": (2, 4, 19), "channels": (4,)},
     **{"kernel": (4, 2, 3, 3), "cube": (4, 2, 2, 3, 2), "grid": (2, 5, 6, 2), "heads": (2, 3, 7, 8)},
+    "offsets": (2, 36, 5, 6),
 }
 _FUNCTIONS = """
     sqrt rsqrt expm1 tanh erf exp sigmoid exp2 log log2 log10 log1p sinh cosh asinh acosh atanh sin cos tan
@@ -57,7 +59,7 @@ def names(dtype, device, is_hostile):
         "like": {"dtype": dtype, "device": device},
         "MAX_POOLS": [getattr(functional, f"max_pool{rank}d") for rank in (1, 2, 3)],
         "ADAPTIVE_MAX_POOLS": [getattr(functional, f"adaptive_max_pool{rank}d") for rank in (1, 2, 3)],
-        **{"torch": torch, "F": functional, "aten": torch.ops.aten},
+        **{"torch": torch, "F": functional, "aten": torch.ops.aten, "vision": torchvision.ops},
     }
 
 

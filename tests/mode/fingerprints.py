@@ -1,11 +1,13 @@
 """Writes the fingerprints of new cases and detectors, on a GPU: `python -m tests.mode.fingerprints`."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 
 from benchmarks.detector_models import DETECTORS
+from samebits import get_num_threads
 from tests.devices import run_python
 from tests.mode import cases
 from tests.mode.detectors import TRAINED
@@ -43,9 +45,13 @@ def main():
         on_cpu = cases.digests(dtype, "cpu")
         for case, found in cases.digests(dtype, "cuda").items():
             add("cases", dtype, case, found, ["cpu"] * (on_cpu[case] != found))
-    for size, names in SIZES.items():
-        for name in [each for each in names if each not in known["detectors"].get(size, {})]:
-            digests = run_detectors([name], size)[name]["digests"]
+    new = [
+        (size, name) for size in SIZES for name in SIZES[size] if name not in known["detectors"].get(size, {})
+    ]
+    with ThreadPoolExecutor(max(get_num_threads() // 2, 1)) as pool:
+        runs = [pool.submit(run_detectors, [name], size) for size, name in new]
+        for (size, name), run in zip(new, runs, strict=True):
+            digests = run.result()[name]["digests"]
             first = next(iter(digests.values()))
             add("detectors", size, name, first, differing_ways(digests, first))
 

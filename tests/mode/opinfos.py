@@ -143,6 +143,7 @@ def faults(info, function, arguments, dtype, refusals):
         if isinstance(on_cpu, Exception):
             continue
         on_gpu = outcome(in_the_mode, values, "cuda")
+        torch.cuda.synchronize()  # a copy to the host may be asked not to wait
         if isinstance(on_gpu, Exception):
             if not isinstance(outcome(function, values, "cuda"), Exception):
                 yield f"with {kind} values the GPU raised {on_gpu!r}"
@@ -178,7 +179,7 @@ def main():
         if not info.supports_dtype(dtype, "cpu"):
             continue
         torch.manual_seed(0)
-        samples = list(info.sample_inputs("cpu", dtype))
+        samples = list(info.sample_inputs_func(info, "cpu", dtype, False))
         samples = samples[:: -(-len(samples) // options.samples) or 1] if options.samples else samples
         for number, sample in enumerate(samples):
             forms = {"": info.op}

@@ -32,24 +32,23 @@ _BY_REASON = {
         cat channel_shuffle clone column_stack combinations concat concatenate constant_pad_nd contiguous diag
         diag_embed diagflat diagonal_copy diagonal_scatter dstack embedding expand_copy flip fliplr flipud
         gather hstack im2col index index_fill index_select lift_fresh_copy masked_fill masked_scatter
-        masked_select narrow_copy one_hot pad pad_sequence permute_copy pin_memory pixel_shuffle
-        pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat repeat_interleave
-        replication_pad1d replication_pad2d replication_pad3d roll rot90 row_stack select_copy select_scatter
-        slice_copy slice_scatter split_copy split_with_sizes_copy squeeze_copy stack t_copy take
-        take_along_dim tile to transpose_copy tril triu type_as unbind_copy unfold_copy unsqueeze_copy
-        view_copy vstack where
+        masked_select narrow_copy native_channel_shuffle one_hot pad pad_sequence permute_copy pin_memory
+        pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat
+        repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll rot90 row_stack
+        select_copy select_scatter slice_copy slice_scatter split_copy split_with_sizes_copy squeeze_copy
+        stack t_copy take take_along_dim tile to transpose_copy tril triu type_as unbind_copy unfold_copy
+        unsqueeze_copy view_copy vstack where
         """,
     "Compare or count": """
-        _is_all_true _is_any_true all any argwhere bucketize count_nonzero eq equal ge greater greater_equal
-        gt heaviside isfinite isin isinf isnan isneginf isposinf isreal le less less_equal logical_and
+        _is_all_true _is_any_true all any argwhere count_nonzero eq equal ge greater greater_equal
+        gt heaviside isfinite isinf isnan isneginf isposinf isreal le less less_equal logical_and
         logical_not logical_or logical_xor lt nan_to_num ne nonzero nonzero_numpy nonzero_static not_equal
-        searchsorted
         """,
     "Take the first of equals, and NaN before all": "argmax argmin max.dim max.dim_max min.dim min.dim_min",
     "Work on bits or integers": """
         __and__ __iand__ __ilshift__ __ior__ __irshift__ __ixor__ __lshift__ __or__ __rshift__ __xor__
-        bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor copysign gcd lcm
-        neg negative sign signbit
+        bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor gcd lcm
+        neg negative sign
         """,
     "Round to a whole number": "ceil fix floor trunc",
 }

@@ -56,9 +56,7 @@ def install() -> None:
             dispatch.register(overload, _kernel(operation, _by_rule(operation, meaning)))
         elif meaning:
             dispatch.register(overload)
-    dispatch.register_fallback(
-        lambda operation, /, *args, **kwargs: _without_rule(operation)(*args, **kwargs)
-    )
+    dispatch.register_fallback(lambda operation, /, *args, **kwargs: _other(operation)(*args, **kwargs))
 
 
 def _kernel(operation: Operation, run: Run) -> Callable[..., Any]:
@@ -80,7 +78,11 @@ def _kernel(operation: Operation, run: Run) -> Callable[..., Any]:
 
 
 @functools.cache
-def _without_rule(operation: Operation) -> Callable[..., Any]:
+def _other(operation: Operation) -> Callable[..., Any]:
+    """It has no rule, or its library was loaded late."""
+    if isinstance(rule := RULES.get(operation.name()), Rule):
+        return _kernel(operation, _by_rule(operation, rule))
+
     def run(args: Arguments, kwargs: dict[str, Any]) -> Any:
         is_exempt = operation.namespace == "samebits" or _has_no_values(args, kwargs)
         if not is_exempt and (reason := refusals.reason_against(operation)):

@@ -72,7 +72,7 @@ class Runner:
         model = self._model
         if isinstance(model, torch.nn.Module):
             if way.device not in self._copies:
-                self._copies[way.device] = copy.deepcopy(model).to(way.device)
+                self._copies[way.device] = _copy_of(model).to(way.device)
             model = self._copies[way.device]
         args = [self._handed(each, way) for each in self._args]
         kwargs = {name: self._handed(each, way) for name, each in self._kwargs.items()}
@@ -95,6 +95,19 @@ class Runner:
             return copy.deepcopy(leaf).to(way.device) if hasattr(leaf, "to") else leaf
 
         return mapped(moved, "", value)
+
+
+def _copy_of(model: torch.nn.Module) -> torch.nn.Module:
+    """It shares the attributes that cannot be copied, such as one with a lock in it."""
+    modules, shared = {id(each): each for each in model.modules()}, {}
+    for module in modules.values():
+        for name, value in vars(module).items():
+            try:
+                if name not in ("_parameters", "_buffers"):
+                    copy.deepcopy(value, dict(modules))
+            except Exception:
+                shared[id(value)] = value
+    return copy.deepcopy(model, shared)
 
 
 def _length(value: Any) -> int:

@@ -9,6 +9,7 @@ from samebits.torch.mode.rules import (  # noqa: F401
     arithmetic,
     casts,
     convolutions,
+    deformable,
     distances,
     extremes,
     functions,

@@ -197,6 +197,18 @@ def degrees(x: Tensor) -> Tensor:
     return x * (180 / torch.pi)
 
 
+@rule("signbit")
+def has_sign(x: Tensor) -> Tensor:
+    """A NaN has none, since each device gives the NaNs that it makes a sign of its own."""
+    return x.signbit() & ~x.isnan()
+
+
+@rule("copysign")
+@in_floats(2)
+def with_sign_of(x: Tensor, other: Tensor) -> Tensor:
+    return x.copysign(other.nan_to_num(0.0))
+
+
 @rule("isclose")
 def is_close(
     x: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False

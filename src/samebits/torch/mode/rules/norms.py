@@ -17,11 +17,6 @@ from samebits.torch.mode.rules.table import rule
 Affine = Tensor | None
 WithMoments = tuple[Tensor, Tensor, Tensor]
 
-_BY_THE_BATCH = (
-    "in training, or without running statistics, each image's result depends on the rest of its batch. "
-    "Call model.eval()"
-)
-
 
 @rule("softmax special_softmax")
 def softmax(x: Tensor, dim: int, dtype: Type = None) -> Tensor:
@@ -81,7 +76,10 @@ def batch_norm(
     if training and centre is None and len(x) == 1:  # so timm standardises weights
         return group_norm(x, x.size(1), weight, bias, eps)
     if training:
-        raise RefusalError(_BY_THE_BATCH)
+        raise RefusalError(
+            "in training, or without running statistics, each image's result depends on the rest of its "
+            "batch. Call model.eval()"
+        )
     return EAGER["batch_norm"](x, centre, variance, weight, bias, False, None, eps)
 
 
@@ -136,9 +134,10 @@ def group_norm_and_moments(
 @rule("native_batch_norm _native_batch_norm_legit.default _native_batch_norm_legit.out")
 def batch_norm_and_moments(x: Tensor, *others: Any) -> WithMoments:
     """Only training has moments to return."""
-    if others[4]:
-        raise RefusalError(_BY_THE_BATCH)
-    return batch_norm(x, *others), x.new_empty(0), x.new_empty(0)
+    result, (training, _, eps) = batch_norm(x, *others), others[4:]
+    if not training:
+        return result, x.new_empty(0), x.new_empty(0)
+    return result, *_mean_and_inverse_deviation(x, [0, *range(2, x.ndim)], eps, False)
 
 
 @rule("_native_batch_norm_legit.no_stats _native_batch_norm_legit.no_stats_out")

@@ -77,6 +77,12 @@ def running_least(x: Tensor, dim: int) -> Picked:
     return _running(torch.cummin, x, dim)
 
 
+# These are exact. But they wrap a number in a kind of tensor that other rules cannot be handed.
+rule("isin")(lambda *args, **options: torch.isin(*args, **options))
+rule("searchsorted")(lambda *args, **options: torch.searchsorted(*args, **options))
+rule("bucketize")(lambda *args, **options: torch.bucketize(*args, **options))
+
+
 def _runs(line: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The first value of each run of equal ones, each value's run, and the runs' lengths."""
     is_first = torch.ones_like(line, dtype=torch.bool)

@@ -12,7 +12,7 @@ from samebits.runtime.entry import EAGER
 from samebits.torch.mode import refusals
 from samebits.torch.mode.refusals import RefusalError
 from samebits.torch.mode.rules.arithmetic import multiply
-from samebits.torch.mode.rules.operands import Number, in_floats, result_type, widened
+from samebits.torch.mode.rules.operands import Number, as_tensors, in_floats, result_type, widened
 from samebits.torch.mode.rules.sums import total
 from samebits.torch.mode.rules.table import rule
 
@@ -31,6 +31,7 @@ def matmul(x: Tensor, other: Tensor) -> Tensor:
     if x.is_floating_point() or other.is_floating_point():
         return EAGER["matmul"](x, other)
     # PyTorch has no such product on a GPU.
+    x, other = as_tensors(result_type(x, other), (x, other))
     result = x.new_zeros(torch.matmul(x.to("meta"), other.to("meta")).shape)
     rows, columns = x[None] if x.ndim == 1 else x, other[:, None] if other.ndim == 1 else other
     terms = max(_MAX_INTEGER_TERMS // max(result.numel(), 1), 1)
@@ -153,7 +154,7 @@ def einsum(equation: str, tensors: Sequence[Tensor], *, path: object = None) -> 
         found = _contracted(
             found, other, [each for each in dict.fromkeys(found[1] + other[1]) if each in later]
         )
-    result, labels = _summed(found, wanted, None)  # a lone operand's integers widen, as in `sum`
+    result, labels = _summed(found, wanted)
     result = result.permute([labels.index(each) for each in wanted])
     return result.to(result_type(*tensors)) if result.is_floating_point() else result
 
@@ -181,17 +182,17 @@ def _without_repeats(x: Tensor, labels: list[Any]) -> Labelled:
     return x, labels
 
 
-def _summed(operand: Labelled, kept: list[Any], dtype: torch.dtype | None) -> Labelled:
+def _summed(operand: Labelled, kept: list[Any]) -> Labelled:
     x, labels = operand
     axes = [axis for axis, label in enumerate(labels) if label not in kept]
-    return total(x, axes, dtype=dtype) if axes else x, [each for each in labels if each in kept]
+    return total(x, axes) if axes else x, [each for each in labels if each in kept]
 
 
 def _contracted(first: Labelled, second: Labelled, kept: list[Any]) -> Labelled:
     """With the axes of `kept`, in that order. The terms run in the order of the first operand's axes."""
     (x, left), (y, right) = (
-        _summed(first, kept + second[1], first[0].dtype),
-        _summed(second, kept + first[1], second[0].dtype),
+        _summed(first, kept + second[1]),
+        _summed(second, kept + first[1]),
     )
     shared = [each for each in left if each in right]
     batch, terms = [each for each in shared if each in kept], [each for each in shared if each not in kept]

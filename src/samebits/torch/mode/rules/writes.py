@@ -142,6 +142,12 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Numb
     )
 
 
+@rule("max_unpool2d")
+def unpool(x: Tensor, indices: Tensor, size: Sequence[int]) -> Tensor:
+    planes = x.new_zeros(*x.shape[:-2], size[0] * size[1])
+    return scatter(planes, -1, indices.flatten(-2), x.flatten(-2)).unflatten(-1, size)
+
+
 @rule("bincount")
 def bincount(x: Tensor, weights: Tensor | None = None, least_length: int = 0) -> Tensor:
     counts = x.bincount(minlength=least_length)
