@@ -17,6 +17,7 @@ from tests.mode import cases
 from tests.mode.results import as_bytes
 
 X, IMAGE = (cases.names("float32", "cpu", False)[name] for name in ("x", "image"))
+WEIGHTS = list(nn.GRU(37, 2).parameters())
 
 
 def is_on():
@@ -123,6 +124,12 @@ def unknown(x: torch.Tensor) -> torch.Tensor:
             "torchvision.roi_pool",
             "docs/operations.md",
         ),
+        (
+            lambda x: torch.gru(x[None], x[None, :, :2], WEIGHTS, True, 1, 0, False, False, False),
+            "aten.gru",
+            "docs/operations.md",
+        ),
+        (lambda x: torch.jit.trace(lambda x: x + x.exp(), x), "aten.exp", "Trace or export outside"),
         (torch.rand_like, "aten.rand_like", "random numbers"),
         (nn.functional.dropout, "aten.dropout", r"model.eval\(\)"),
         (

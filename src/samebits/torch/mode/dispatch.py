@@ -21,6 +21,7 @@ Operation = torch._ops.OpOverload
 intercept: Callable[[bool], None] = functools.partial(torch._C._dispatch_tls_set_dispatch_key_included, _KEY)
 is_intercepting: Callable[[], bool] = functools.partial(torch._C._dispatch_tls_is_dispatch_key_included, _KEY)
 is_autocasting: Callable[[], bool] = torch._C._is_any_autocast_enabled
+is_tracing: Callable[[], bool] = torch._C._is_tracing
 backward_pass: Callable[[], int] = torch._C._current_graph_task_id
 """Its number, or -1 outside of one."""
 

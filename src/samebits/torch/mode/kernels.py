@@ -15,7 +15,7 @@ from samebits.core.arrays import type_name, unlisted
 from samebits.runtime import missing_gradient
 from samebits.runtime.cpu.subnormals import SUBNORMAL
 from samebits.torch.mode import dispatch, refusals
-from samebits.torch.mode.dispatch import Operation, backward_pass, intercept, is_autocasting
+from samebits.torch.mode.dispatch import Operation, backward_pass, intercept, is_autocasting, is_tracing
 from samebits.torch.mode.exact import EXACT
 from samebits.torch.mode.refusals import RefusalError
 from samebits.torch.mode.rules import RULES, Rule
@@ -104,7 +104,8 @@ def _by_rule(operation: Operation, rule: Rule) -> Run:
         values = (*args, *kwargs.values()) if kwargs else args
         is_tracked = False
         try:
-            if is_autocasting() or backward_pass() >= 0 or forward_ad._current_level >= 0 or _is_flushing():
+            is_differentiating = backward_pass() >= 0 or forward_ad._current_level >= 0
+            if is_differentiating or is_autocasting() or is_tracing() or _is_flushing():
                 raise RefusalError(_reason_against_state())
             for value in unlisted(values) if has_lists else values:
                 if isinstance(value, Tensor):
@@ -190,6 +191,8 @@ def _reason_against_state() -> str:
         return refusals.BACKWARD
     if is_autocasting():
         return "autocast picks other types on each device. Turn it off, and cast the model, as with .half()"
+    if is_tracing():
+        return "a trace would record our results as constants. Trace or export outside the mode"
     if _is_flushing():
         return "this thread flushes subnormals to zero, unlike a GPU. Call torch.set_flush_denormal(False)"
     return (

@@ -1,5 +1,6 @@
 """The errors of the mode. Each names the operation and the module that called it, and says what to do."""
 
+import re
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -18,6 +19,7 @@ UNCOVERED = (
     "operations in docs/operations.md, or compute it before entering the mode and pass the result in"
 )
 
+_MAY_DROP_OUT = re.compile("attention|lstm|gru|rnn")  # and so count as random
 # Under these, random numbers reach no result: a warm-up, weights that are then replaced, and a loader's seed.
 _DISCARD_RANDOM_NUMBERS = {
     ("ultralytics.nn.autobackend", "AutoBackend.warmup"),
@@ -59,7 +61,7 @@ def reason_against(operation: Operation) -> str | None:
     """For one without a rule."""
     if backward_pass() >= 0:
         return BACKWARD
-    if torch.Tag.nondeterministic_seeded not in operation.tags or "attention" in operation.name():
+    if torch.Tag.nondeterministic_seeded not in operation.tags or _MAY_DROP_OUT.search(operation.name()):
         return UNCOVERED
     places = ((each.f_globals.get("__name__"), each.f_code.co_qualname) for each in callers())
     return RANDOM if _DISCARD_RANDOM_NUMBERS.isdisjoint(places) else None
