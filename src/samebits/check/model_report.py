@@ -84,7 +84,7 @@ def _sentences(difference: ModelDifference) -> list[str]:
 
 def _blame(culprit: Culprit | None) -> str:
     if culprit is None:
-        return "No operation differed when traced. The cause is rare, or lies in code that is not PyTorch's."
+        return "No operation was seen to differ. The cause may be rare, or lie in code that is not PyTorch's."
     place = "".join(
         f" {word} {part}" for word, part in (("in", culprit.module), ("at", culprit.source)) if part
     )

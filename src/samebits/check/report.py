@@ -75,7 +75,7 @@ class Report:
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write each finding's smallest input as .npz (`format_version` 1), and a script that reproduces it.
 
-        Returns the scripts' paths.
+        Returns the scripts' paths. For a model it writes the JSON and an HTML page, and returns theirs.
         """
         from samebits.check.script import save
 

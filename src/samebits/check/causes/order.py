@@ -41,7 +41,8 @@ def reordered(expected: Outputs, found: Outputs) -> tuple[Outputs, list[Finding]
                 rows[replaced] = _as_rows(expected[name].values, table, expected)[replaced]
                 found[name] = replace(found[name], values=rows.reshape(found[name].values.shape))
             are_ties = _are_close(a.scores[moved], b.scores[moved], dtype).all()
-            findings.append(_finding(table, a, moved, replaced, bool(are_ties)))
+            if len(replaced) == len(lost):  # else the rows after a wrong one only made way for it
+                findings.append(_finding(table, a, moved, replaced, bool(are_ties)))
     return found, findings
 
 

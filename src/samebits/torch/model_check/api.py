@@ -165,7 +165,11 @@ class _Check:
         self, cause: str, title: str, baseline: str, expected: Outputs, found: Outputs, *ways: Way
     ) -> bool:
         if change := between(expected, found):
-            culprit = first_difference(self._runner, *ways)
+            try:
+                culprit = first_difference(self._runner, *ways)
+            except Exception as error:  # which must not lose what was found
+                culprit = None
+                self.not_checked.append(f"the operations of {title}: tracing raised {error!r}")
             self.differences.append(ModelDifference(cause, title, baseline, change, culprit))
         return bool(change)
 
