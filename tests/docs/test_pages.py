@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import samebits
-from benchmarks import chart, layers, report
+from benchmarks import chart, detectors, layers, report
 from tests.devices import run_python
-from tools import api_page
+from tools import api_page, operations_page
 
 ROOT = Path(__file__).parents[2]
 PAGES = (
@@ -20,12 +20,15 @@ PAGES = (
     "docs/porting.md",
     "docs/pytorch.md",
     "docs/layers.md",
+    "docs/models.md",
 )
 EXAMPLES = {
     **{name: getattr(samebits, name).__doc__ for name in samebits.__all__},
     **{name: getattr(samebits.nn, name).__doc__ for name in samebits.nn.__all__},
     **{name: getattr(samebits.testing, name).__doc__ for name in samebits.testing.__all__},
     "patch_torchvision": samebits.torch.patch_torchvision.__doc__,
+    "reproducible": samebits.torch.reproducible.__doc__,
+    "check_model": samebits.torch.check_model.__doc__,
     "MultiScaleRoIAlign": samebits.torch.MultiScaleRoIAlign.__doc__,
     **{page: (ROOT / page).read_text("utf-8") for page in PAGES},
 }
@@ -72,6 +75,18 @@ def test_and_so_does_the_page_on_layers(name):
     run = json.loads((ROOT / "benchmarks" / "results" / f"layers-{name}.json").read_bytes())
     assert run["format_version"] == 1
     assert layers.table(run) in (ROOT / "docs" / "layers.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_and_the_page_on_whole_models(device):
+    run = json.loads((ROOT / "benchmarks" / "results" / f"detectors-{device}.json").read_bytes())
+    assert run["format_version"] == 1
+    assert detectors.table(run) in (ROOT / "docs" / "models.md").read_text("utf-8")
+
+
+def test_the_page_of_operations_is_that_of_the_code():
+    """`python -m tools.operations_page` writes it."""
+    assert operations_page.PAGE.read_text("utf-8") == operations_page.page()
 
 
 def test_the_api_page_is_that_of_the_docstrings():

@@ -35,14 +35,6 @@ RESULTS_COMPARED = dict.fromkeys(("topk", "sort", "kthvalue", "median", "cummax"
 }
 
 NARROW = torch.float16, torch.bfloat16, torch.uint8
-RECORDER = "TESTING_ONLY_GenericMode"  # a dispatch key that ranks above the mode's
-called = set()
-
-
-def record(operation, /, *args, **kwargs):
-    called.add(operation.name())
-    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C._parse_dispatch_key(RECORDER))):
-        return operation(*args, **kwargs)
 
 
 def fresh(value):
@@ -96,11 +88,11 @@ def distance(info, found, expected, dtype):
     return None
 
 
-def in_float32(function, arguments, like):
-    """PyTorch's result with one rounding, as ours has, where its own has one for every step."""
+def in_wider(dtype, function, arguments, like):
+    """PyTorch's result with one rounding, as ours has, where its own rounds each step, or overflows."""
 
     def widened(each):
-        return each.float() if isinstance(each, torch.Tensor) and each.dtype in NARROW else each
+        return each.to(dtype) if isinstance(each, torch.Tensor) and each.dtype in NARROW else each
 
     def rounded(each, other):
         return (each.round().clamp(0, 255) if other.dtype is torch.uint8 else each).to(other.dtype)
@@ -114,10 +106,6 @@ def faults(info, function, arguments, dtype, refusals):
     if isinstance(expected, Exception):
         return
 
-    def ours(*args, **kwargs):
-        with torch._C._IncludeDispatchKeyGuard(torch._C._parse_dispatch_key(RECORDER)):
-            return function(*args, **kwargs)
-
     in_the_mode = reproducible()(function)
     found = outcome(in_the_mode, arguments)
     if refusal := re.match(
@@ -129,11 +117,11 @@ def faults(info, function, arguments, dtype, refusals):
         if not NONSENSE.search(str(found)):
             yield f"raised {found!r}"
         return
-    outcome(ours, arguments)
     if UNINITIALISED.search(info.name):
         return
-    if (gap := distance(info, found, expected, dtype)) and (
-        dtype not in NARROW or distance(info, found, in_float32(function, arguments, expected), dtype)
+    wider = (torch.float32, torch.float64) if dtype in NARROW else ()
+    if (gap := distance(info, found, expected, dtype)) and all(
+        distance(info, found, in_wider(each, function, arguments, expected), dtype) for each in wider
     ):
         yield gap
     if not torch.cuda.is_available() or PAST_THE_INPUT.search(info.name):
@@ -171,8 +159,6 @@ def main():
     part, parts = map(int, options.part.split("/"))
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    library = torch.library.Library("_", "IMPL")
-    library.fallback(record, RECORDER)
     failures, refusals, count = {}, collections.defaultdict(set), 0
     infos = [info for info in op_db if re.search(options.only, info.name)][part::parts]
     for info, dtype in itertools.product(infos, [getattr(torch, name) for name in options.dtypes]):
@@ -192,7 +178,7 @@ def main():
                     failures.setdefault(name, f"{fault[:600]} for {sample.summary()[:300]}")
                 count += function is not None
     refused = {name: sorted(reasons) for name, reasons in sorted(refusals.items())}
-    print(json.dumps({"failures": failures, "calls": count, "called": sorted(called), "refused": refused}))
+    print(json.dumps({"failures": failures, "calls": count, "refused": refused}))
 
 
 if __name__ == "__main__":

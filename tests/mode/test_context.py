@@ -178,6 +178,12 @@ def test_bad_arguments_name_the_operation():
         X @ X
 
 
+def test_a_library_may_be_asked_for_its_version():
+    expected = torch.ops.torchvision._cuda_version()
+    with reproducible():
+        assert torch.ops.torchvision._cuda_version() == expected
+
+
 def test_meta_tensors_pass():
     with reproducible():
         assert nn.Linear(3, 5, device="meta")(torch.empty(2, 3, device="meta")).shape == (2, 5)

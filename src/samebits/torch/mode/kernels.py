@@ -83,9 +83,11 @@ def _other(operation: Operation) -> Callable[..., Any]:
     if isinstance(rule := RULES.get(operation.name()), Rule):
         return _kernel(operation, _by_rule(operation, rule))
 
+    # One without tensors is a question, such as which CUDA a library was built for. Importing may ask it.
+    is_exempt = operation.namespace == "samebits" or "Tensor" not in str(operation._schema)
+
     def run(args: Arguments, kwargs: dict[str, Any]) -> Any:
-        is_exempt = operation.namespace == "samebits" or _has_no_values(args, kwargs)
-        if not is_exempt and (reason := refusals.reason_against(operation)):
+        if not (is_exempt or _has_no_values(args, kwargs)) and (reason := refusals.reason_against(operation)):
             raise refusals.refused(operation, reason)
         return operation(*args, **kwargs)
 
