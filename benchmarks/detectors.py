@@ -12,11 +12,13 @@ import typer
 
 from benchmarks import report
 from benchmarks.detector_models import DETECTORS
+from samebits import get_num_threads
 from samebits.torch import reproducible
 
 FORMAT_VERSION = 1
 GOALS = dict.fromkeys(("DETR", "Faster R-CNN", "FCOS"), (0.35, 0.55))  # on a GPU, beside the default
 _TURNS = {"cpu": 3, "cuda": 15}
+_THREADS = get_num_threads()
 _WARM_UPS = {"cpu": 1, "cuda": 3}
 
 
@@ -29,6 +31,7 @@ def _times(model: torch.nn.Module, images: torch.Tensor, device: str) -> dict[st
     for _ in range(_WARM_UPS[device] + _TURNS[device]):
         for name, each in times.items():
             torch.backends.cudnn.allow_tf32 = name == "default"
+            torch.set_num_threads(_THREADS)  # Ultralytics sets another number
             start = time.perf_counter()
             with reproducible() if name == "samebits" else contextlib.nullcontext():
                 model(images)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from samebits.core.options import whole_number
 
-_MAX_BY_DEFAULT = 16
+MAX_BY_DEFAULT = 16
 MAX_THREADS = 1024
 _chosen: int | None = None
 
@@ -39,11 +39,15 @@ def limited(count: int | None) -> Iterator[None]:
 def get_num_threads() -> int:
     """What `set_num_threads` set. Else the cores that the process may run on, up to `OMP_NUM_THREADS` or 16.
 
+    Inside `reproducible()` the default is PyTorch's number, up to 16.
+
     >>> get_num_threads() >= 1
     True
     """
-    if _chosen is not None:
-        return _chosen
+    return default_count() if _chosen is None else _chosen
+
+
+def default_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # a list is for nested levels
-    return min(cores, (int(asked) if asked.isdecimal() else 0) or _MAX_BY_DEFAULT)
+    return min(cores, (int(asked) if asked.isdecimal() else 0) or MAX_BY_DEFAULT)

@@ -11,6 +11,7 @@ from torch import nn
 from torch.autograd import forward_ad
 
 import samebits
+from samebits import thread_limit
 from samebits.torch import reproducible
 from tests.devices import run_python
 from tests.mode import cases
@@ -80,6 +81,18 @@ def test_it_covers_only_the_thread_that_entered():
         assert in_a_thread(lambda: (is_on(), is_patched())) == (False, True)
         assert in_a_thread(reproducible()(is_on))
         assert (is_on(), is_patched()) == (True, True)
+
+
+def test_it_follows_pytorchs_number_of_threads_unless_ours_is_set():
+    before, ours = torch.get_num_threads(), samebits.get_num_threads()
+    torch.set_num_threads(7)
+    try:
+        with reproducible():
+            assert (samebits.get_num_threads(), in_a_thread(samebits.get_num_threads)) == (7, ours)
+            with thread_limit.limited(3):
+                assert samebits.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)
 
 
 class Calling(nn.Module):

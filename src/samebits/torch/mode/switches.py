@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch._decomp import decompositions
 
+from samebits import thread_limit
 from samebits.torch.mode import kept_results
 from samebits.torch.mode.kernels import THREAD
 from samebits.torch.patch import patch_torchvision
@@ -50,6 +51,7 @@ def _throw() -> contextlib.ExitStack:
             (decompositions, "_upsample_linear_vec", _interpolate_whole),
             (torch._C.ScriptFunction, "__call__", _without_fused_plan),
             (torch._C.ScriptMethod, "__call__", _without_fused_plan),
+            (thread_limit, "default_count", _threads_of_pytorch),
             *kept_results.diversions(),
         ):
             stack.callback(setattr, owner, name, original := getattr(owner, name))
@@ -67,6 +69,10 @@ def _diverted(original: Callable[..., Any], in_the_mode: Callable[..., Any]) -> 
         return in_the_mode(original, *args, **kwargs) if THREAD.is_reproducible else original(*args, **kwargs)
 
     return either
+
+
+def _threads_of_pytorch(_: Any) -> int:
+    return min(torch.get_num_threads(), thread_limit.MAX_BY_DEFAULT)
 
 
 def _interpolate_whole(_: Any, input: torch.Tensor, *options: Any) -> torch.Tensor:

@@ -28,6 +28,8 @@ def _castable(x: Tensor, dtype: torch.dtype) -> Tensor:
         return x.float()
     if dtype not in INTEGERS or not x.is_floating_point():
         return x
+    if x.is_cpu and x.numel() and _fits(x, dtype):  # on a GPU, asking would mean waiting
+        return x
     wide = torch.int32 if dtype.itemsize < 4 or dtype is torch.int32 else torch.int64
     x, limits = widened(x), torch.iinfo(wide)
     is_above = x >= -float(limits.min)
@@ -38,6 +40,11 @@ def _castable(x: Tensor, dtype: torch.dtype) -> Tensor:
         .to(wide)
         .masked_fill(is_above, limits.max)
     )
+
+
+def _fits(x: Tensor, dtype: torch.dtype) -> bool:
+    least, greatest = x.aminmax()
+    return torch.iinfo(dtype).min <= least.item() and greatest.item() <= min(torch.iinfo(dtype).max, 2**62)
 
 
 @rule("_to_copy", is_copy=True)
