@@ -47,13 +47,14 @@ def _throw() -> contextlib.ExitStack:
         # The fast path runs only without gradients, and takes other steps.
         stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
-        for owner, name, in_the_mode in (
+        diversions: list[tuple[Any, str, Callable[..., Any]]] = [
             (decompositions, "_upsample_linear_vec", _interpolate_whole),
             (torch._C.ScriptFunction, "__call__", _without_fused_plan),
             (torch._C.ScriptMethod, "__call__", _without_fused_plan),
             (thread_limit, "default_count", _threads_of_pytorch),
             *kept_results.diversions(),
-        ):
+        ]
+        for owner, name, in_the_mode in diversions:
             stack.callback(setattr, owner, name, original := getattr(owner, name))
             setattr(owner, name, _diverted(original, in_the_mode))
         return stack.pop_all()
