@@ -35,7 +35,13 @@ def test_public_names():
         "roi_align_backward",
         "set_num_threads",
     ]
-    assert samebits.torch.__all__ == ["MultiScaleRoIAlign", "RoIAlign", "patch_torchvision"]
+    assert samebits.torch.__all__ == [
+        "MultiScaleRoIAlign",
+        "RoIAlign",
+        "check_model",
+        "patch_torchvision",
+        "reproducible",
+    ]
     assert samebits.testing.__all__ == [
         "assert_consistent",
         "border_regions",
