@@ -28,6 +28,13 @@ def problem_with(device: str) -> str | None:
     return None if device == "cpu" else why_unusable(sys.modules["torch"].device(device))
 
 
+def fit_for_ours(present: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The devices on which samebits itself can run, and a line on each other."""
+    unfit = {device: problem for device in present if (problem := problem_with(device))}
+    lines = [f"{device}: {problem}" for device, problem in unfit.items()]
+    return [device for device in present if device not in unfit], lines
+
+
 def sorted_out(wanted: Sequence[Any]) -> tuple[list[str], list[str]]:
     """The devices that are present, and a line on each that is not."""
     present, absent = [], []

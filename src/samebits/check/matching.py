@@ -9,14 +9,8 @@ from samebits.ops.nms.overlaps import pair_iou, touching_pairs
 
 MAX_CANDIDATES = 5_000_000  # pairs that are weighed at one reach
 
-_CLOSE = (
-    2.0**-20,
-    2.0**-16,
-    2.0**-12,
-    2.0**-8,
-    2.0**-6,
-    2.0**-4,
-)  # shares of a box's size, and of the top score
+# Shares of a box's size, and of the top score.
+_CLOSE = 2.0**-20, 2.0**-16, 2.0**-12, 2.0**-8, 2.0**-6, 2.0**-4
 _LOOSE = 2.0**-3, 2.0**-2
 _BENEFIT_OF_PLACE = 4  # how much farther a row may be from the one with its own number
 

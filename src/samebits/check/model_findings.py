@@ -1,5 +1,6 @@
 """How two results of a model differ: in their numbers, and in their detections."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,16 +48,20 @@ class ModelDifference(NamedTuple):
     error: str | None = None
 
 
-def between(expected: Outputs, found: Outputs) -> Change | None:
-    arrays = {
+def differing_arrays(expected: Outputs, found: Outputs) -> dict[str, dict[str, Any]]:
+    return {
         name: gap for name in expected | found if (gap := _array_gap(expected.get(name), found.get(name)))
     }
-    if not arrays:
+
+
+def between(expected: Outputs, found: Outputs) -> Change | None:
+    if not (arrays := differing_arrays(expected, found)):
         return None
-    both = [table for table in tables(expected) if table in tables(found)]
+    found_tables = tables(found)
+    both = [table for table in tables(expected) if table in found_tables]
     turnover = [change for table in both for change in _turnover(table, expected, found)]
     turnover.sort(key=lambda each: (KINDS.index(each.kind), -each.shift, -each.score_gap))
-    return Change(arrays, sum(len(table.rows(expected).boxes) for table in both) if both else None, turnover)
+    return Change(arrays, sum(math.prod(table.shape(expected)) for table in both) if both else None, turnover)
 
 
 def _array_gap(expected: Held | None, found: Held | None) -> dict[str, Any] | None:

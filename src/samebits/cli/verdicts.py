@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from samebits.check.devices import gpus, problem_with, sorted_out
+from samebits.check.devices import fit_for_ours, gpus, sorted_out
 from samebits.check.operators import OPERATORS
 
 T = TypeVar("T")
@@ -34,10 +34,9 @@ def chosen_devices(wanted: list[str] | None) -> tuple[list[str], list[str]]:
 
 def our_devices(wanted: list[str] | None) -> tuple[list[str], list[str]]:
     """Those on which samebits itself can run."""
-    devices, absent = chosen_devices(wanted)
-    unfit = {device: problem for device in devices if (problem := problem_with(device))}
-    absent += [f"{device}: {problem}" for device, problem in unfit.items()]
-    return [device for device in devices if device not in unfit], absent
+    present, absent = chosen_devices(wanted)
+    devices, unfit = fit_for_ours(present)
+    return devices, absent + unfit
 
 
 def is_chosen(operator: str, chosen: Sequence[str]) -> bool:

@@ -97,8 +97,9 @@ def _other(operation: Operation) -> Callable[..., Any]:
 def _by_rule(operation: Operation, rule: Rule) -> Run:
     schema = operation._schema
     has_lists = any("List" in str(each.type) and "Tensor" in str(each.type) for each in schema.arguments)
-    finish = _finisher(operation)
-    if outs := [each.name for each in schema.arguments if each.is_out]:
+    outs = [each.name for each in schema.arguments if each.is_out]
+    finish = _finisher(operation, outs)
+    if outs:
         rule = rule._replace(function=_without_outs(rule.function, outs))
     at_once = rule.in_place if schema.name.endswith("_") else None
 
@@ -148,9 +149,10 @@ def _without_outs(function: Callable[..., Any], outs: list[str]) -> Callable[...
     return functional
 
 
-def _finisher(operation: Operation) -> Callable[[Any, Arguments, dict[str, Any]], Any] | None:
+def _finisher(
+    operation: Operation, outs: list[str]
+) -> Callable[[Any, Arguments, dict[str, Any]], Any] | None:
     """What puts a rule's result where an in-place or `out` form wants it."""
-    outs = [each.name for each in operation._schema.arguments if each.is_out]
 
     def in_place(result: Tensor, args: Arguments, _: dict[str, Any]) -> Tensor:
         if result.shape != args[0].shape:

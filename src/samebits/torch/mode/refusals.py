@@ -32,13 +32,13 @@ class RefusalError(Exception):
     """Says why a rule cannot take its arguments, and what to do. Users get it from `refused`."""
 
 
-def refused(operation: Operation | str, reason: object) -> NotImplementedError:
+def refused(operation: Operation, reason: object) -> NotImplementedError:
     return NotImplementedError(f"samebits cannot reproduce {called(operation)}: {reason}")
 
 
-def called(operation: Operation | str) -> str:
+def called(operation: Operation) -> str:
     """Such as "aten.conv2d, called by FasterRCNN.backbone.body.conv1 (Conv2d)"."""
-    name = operation if isinstance(operation, str) else str(operation.overloadpacket)
+    name = str(operation.overloadpacket)
     return f"{name}, called by {module}" if (module := calling_module()) else name
 
 

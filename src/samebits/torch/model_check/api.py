@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from samebits.check.devices import gpus, problem_with, sorted_out
-from samebits.check.model_findings import ModelDifference, between
+from samebits.check.devices import fit_for_ours, gpus, sorted_out
+from samebits.check.model_findings import ModelDifference, between, differing_arrays
 from samebits.check.model_report import ModelReport
 from samebits.check.report import Report
 from samebits.check.variants import Outputs
@@ -41,12 +41,11 @@ def check_model(
             device.
         inputs: one argument, such as a batch or a list of images; a tuple of arguments; or a dict of keyword
             arguments. The first with a length is the batch, and any other of that length goes with it.
-        reproducible: whether to run inside `reproducible()`, as it does anyway if called there. devices: such
-        as ["cpu", "cuda"]. The first is the baseline, and an absent one is reported as not checked.
-            By default the CPU, and a GPU if there is one.
+        reproducible: whether to run inside `reproducible()`, as it does anyway if called there.
+        devices: such as ["cpu", "cuda"]. The first is the baseline, and an absent one is reported as not
+            checked. By default the CPU, and a GPU if there is one.
         batch_sizes: to try on each device, up to 4,096. Images are repeated to fill a larger batch. By
-        default 1,
-            or 2 if there is only one image.
+            default 1, or 2 if there is only one image.
         threads: numbers of threads to try on the CPU.
         repeats: how often the model runs unchanged on each device.
 
@@ -69,12 +68,11 @@ def check_model(
     if whole_number("repeats", repeats) == 0:
         raise ValueError("repeats must be 1 or more, got 0")
     present, absent = sorted_out(["cpu", *gpus()[:1]] if devices is None else listed("devices", devices))
-    unfit = {device: problem for device in present if in_the_mode and (problem := problem_with(device))}
+    usable, unfit = fit_for_ours(present) if in_the_mode else (present, [])
 
-    check = _Check(runner, absent + [f"{device}: {problem}" for device, problem in unfit.items()])
-    for device in present:
-        if device not in unfit:
-            check.on(device, repeats, [size for size in sizes if size != runner.count], threads)
+    check = _Check(runner, absent + unfit)
+    for device in usable:
+        check.on(device, repeats, [size for size in sizes if size != runner.count], threads)
     notes = []
     if check.differences and isinstance(model, torch.nn.Module) and model.training:
         notes.append("The model is in training mode. For inference, call model.eval() first.")
@@ -140,7 +138,7 @@ class _Check:
                 pair = shares(whole, tree, (count, size), (image, place), unsplit)
                 one, other = (flat(each, f"image {image}'s result") for each in pair)
                 expected, found = expected | one, found | other
-                if traced is None and between(one, other):
+                if traced is None and differing_arrays(one, other):
                     traced = batch
         self.checked.append(title := f"{way} at batch size {size}")
         self.not_checked += [f"{name} on {title}: it cannot be split by image" for name in sorted(unsplit)]

@@ -131,9 +131,8 @@ def _watcher(step: Step) -> Watcher:
 
     def watch(name: str, run: Run, args: Arguments, kwargs: dict[str, Any]) -> Any:
         inputs = _tensors([*args, *(value for key, value in kwargs.items() if key != "out")])
-        if (
-            name in _COPIES
-        ):  # of these only a cast to integers can differ, and a target's old values are no input
+        if name in _COPIES:
+            # Only a cast to integers can differ, and a target's old values are no input.
             target = kwargs.get("dtype") if name == _COPIES[0] else args[0].dtype
             inputs = inputs[-1:]
             if target not in INTEGERS or not inputs or not inputs[0].is_floating_point():
