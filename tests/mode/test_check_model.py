@@ -101,6 +101,12 @@ def test_padding_and_hidden_state_are_told_apart():
     assert (found["cause"], found["first"]["first_in"]) == ("nondeterministic", "input")
 
 
+def test_a_modules_name_stays_text():
+    model = nn.Sequential()
+    model.add_module("{odd}", Step(lambda images: list(nn.utils.rnn.pad_sequence(images, True).mean(1))))
+    assert "in Sequential.{odd} (Step)" in finding(model, [X[0], X[1, :9]])["message"]
+
+
 def detections(boxes, scores, labels):
     return {"boxes": boxes, "scores": scores, "labels": labels}
 

@@ -92,11 +92,10 @@ def _blame(culprit: Culprit | None) -> str:
         lead = f"First to differ, on the same input: {culprit.operation}{place}."
         return f"{lead} {_amount(culprit.evidence)}" if culprit.evidence else lead
     if culprit.first_in == "shape":
+        one, other = culprit.evidence["shapes"]
         return (
-            f"{culprit.operation}{place} is the first to get another input, of shape "
-            "{} against {}. A model's own padding of unequal images does that.".format(
-                *culprit.evidence["shapes"]
-            )
+            f"{culprit.operation}{place} is the first to get another input, of shape {one} against {other}. "
+            "A model's own padding of unequal images does that."
         )
     return (
         f"{culprit.operation}{place} is the first to get another input, and no operation made it. "
