@@ -29,10 +29,11 @@ class Detector(NamedTuple):
     def is_installed(self) -> bool:
         return find_spec(self.package) is not None
 
-    def model(self, is_small: bool) -> nn.Module:
+    def model(self, is_small: bool, device: str = "cpu") -> nn.Module:
         model = self.build(is_small).eval()
         fill(model)
-        calibrate(model.network if isinstance(model, _Yolo) else model, self.images(is_small, 1))
+        image = self.images(is_small, 1).to(device)
+        calibrate(model.to(device).network if isinstance(model, Yolo) else model.to(device), image)
         return model
 
     def images(self, is_small: bool, count: int) -> Tensor:
@@ -61,7 +62,7 @@ def _ssd(name: str, is_small: bool) -> nn.Module:
     return getattr(detection, name)(weights=None, weights_backbone=None, num_classes=5 if is_small else 91)
 
 
-class _Transformer(nn.Module):
+class Transformer(nn.Module):
     def __init__(self, network: nn.Module, processor: Any) -> None:
         super().__init__()
         self.network, self.processor = network, processor
@@ -96,16 +97,16 @@ def _transformer(name: str, is_small: bool) -> nn.Module:
     network = getattr(transformers, f"{name}ForObjectDetection")(
         getattr(transformers, f"{name}Config")(**options)
     )
-    return _Transformer(network, getattr(transformers, f"{name}ImageProcessor")())
+    return Transformer(network, getattr(transformers, f"{name}ImageProcessor")())
 
 
 def trained_detr() -> nn.Module:
     from transformers import DetrForObjectDetection, DetrImageProcessor
 
-    return _Transformer(DetrForObjectDetection.from_pretrained(TRAINED_DETR), DetrImageProcessor()).eval()
+    return Transformer(DetrForObjectDetection.from_pretrained(TRAINED_DETR), DetrImageProcessor()).eval()
 
 
-class _Yolo(nn.Module):
+class Yolo(nn.Module):
     """`predict` fuses the batch norms, moves the model and sets the thread count, all on its first call."""
 
     def __init__(self, name: str, is_small: bool) -> None:
@@ -115,13 +116,14 @@ class _Yolo(nn.Module):
 
         yolo = YOLO(name.format("n" if is_small else "s"))
         self.network = yolo.model
-        self._yolos = [yolo]  # as a submodule, its `train` would start training
+        self.yolos = [yolo]  # as a submodule, its `train` would start training
+        self.options: dict[str, Any] = {}
 
     def forward(self, images: Tensor) -> Found:
         return [
             {"boxes": each.boxes.xyxy, "scores": each.boxes.conf, "labels": each.boxes.cls}
             | ({} if each.masks is None else {"masks": each.masks.data})
-            for each in self._yolos[0].predict(images, device=images.device, max_det=100)
+            for each in self.yolos[0].predict(images, device=images.device, max_det=100, **self.options)
         ]
 
 
@@ -136,8 +138,8 @@ DETECTORS = {
     "Deformable DETR": Detector("transformers", functools.partial(_transformer, "DeformableDetr")),
     "RT-DETR": Detector("transformers", functools.partial(_transformer, "RTDetr"), full_size=(640, 640)),
     "YOLOS": Detector("transformers", functools.partial(_transformer, "Yolos"), full_size=(512, 672)),
-    "YOLO11": Detector("ultralytics", functools.partial(_Yolo, "yolo11{}.yaml"), full_size=(480, 640)),
+    "YOLO11": Detector("ultralytics", functools.partial(Yolo, "yolo11{}.yaml"), full_size=(480, 640)),
     "YOLO11-seg": Detector(
-        "ultralytics", functools.partial(_Yolo, "yolo11{}-seg.yaml"), full_size=(480, 640)
+        "ultralytics", functools.partial(Yolo, "yolo11{}-seg.yaml"), full_size=(480, 640)
     ),
 }

@@ -19,10 +19,18 @@ import typer
 from triton.backends.compiler import GPUTarget
 from triton.compiler import make_backend
 
+from samebits.ops.chains.params import LINKS, Ending, Residual
 from samebits.ops.registry import RECORDS
 from samebits.runtime.cuda import compiler, launch, memory
 from samebits.runtime.entry import LAYERS
+from samebits.torch.compiled import steps
 
+# Each product stands before a sum, with which it must not fuse.
+LINKS_BY_CHAIN = [
+    ("multiply", "add", "silu", "subtract", "hardswish", "divide_by"),
+    ("scale_and_shift", "relu", "at_most", "hardsigmoid", "sigmoid"),
+    ("leaky_relu", "subtract_from", "divide_into", "at_least", "gelu"),
+]
 FLOAT = r"\.b?f(16|32|64)"
 FORBIDDEN = {
     "fused": rf"^(fma|mad)\b.*{FLOAT}",
@@ -123,6 +131,18 @@ def launch_samples(records, types):
         for record in records:
             for sample in record.samples.launches(zeros, *types) if record.samples.launches else ():
                 record.function(*sample.inputs, **sample.options)
+        if RECORDS["conv2d"] in records:
+            launch_fused_steps()
+
+
+def launch_fused_steps():
+    """Those of `compile`, which are float32 and have no record."""
+    x, vector = torch.zeros(1, 16, 8, 8), torch.zeros(16, 1, 1)
+    for names in LINKS_BY_CHAIN:
+        steps.chaining(names)(x, *[vector] * sum(LINKS[name].operands for name in names))
+    for ending, terms in (Ending(True, Residual.BEFORE, "relu"), 16), (Ending(True, Residual.AFTER, "silu"), 1024):
+        rows, weight = torch.zeros(16, terms), torch.zeros(terms, 16).T
+        steps.multiplying(None, ending)(rows, weight, None, torch.zeros(3, 16), torch.zeros(16, 16))
 
 
 def main(

@@ -8,9 +8,10 @@ if not hasattr(getattr(torch, "Tag", None), "cudagraph_unsafe") or not entry.has
     raise ImportError(str(entry.old_torch_error()))
 
 from samebits.torch import library  # noqa: F401
+from samebits.torch.compiled.api import compile
 from samebits.torch.mode.context import reproducible
 from samebits.torch.model_check.api import check_model
 from samebits.torch.modules import MultiScaleRoIAlign, RoIAlign
 from samebits.torch.patch import patch_torchvision
 
-__all__ = ["MultiScaleRoIAlign", "RoIAlign", "check_model", "patch_torchvision", "reproducible"]
+__all__ = ["MultiScaleRoIAlign", "RoIAlign", "check_model", "compile", "patch_torchvision", "reproducible"]

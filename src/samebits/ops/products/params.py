@@ -115,8 +115,8 @@ class Convolution:
         """At most, in one sum."""
         return self.x_shape[1] // self.groups * self.w_shape[2] * self.w_shape[3]
 
-    def layout(self, x_strides: Shape, w_strides: Shape) -> Layout:
-        channels_last = is_channels_last(self.x_shape, x_strides)
+    def layout(self, x_strides: Shape, w_strides: Shape, filters_last: bool = False) -> Layout:
+        channels_last = filters_last or is_channels_last(self.x_shape, x_strides)
         y_strides = dense_strides(self.shape, channels_last)
         channels, filters = self.x_shape[1] // self.groups, self.shape[1] // self.groups
         w_filter, w_channel = w_strides[1::-1] if self.transposed else w_strides[:2]
@@ -186,7 +186,7 @@ class Multiplication:
     def terms(self) -> int:
         return self.x_shape[-1]
 
-    def layout(self, x_strides: Shape, w_strides: Shape) -> Layout:
+    def layout(self, x_strides: Shape, w_strides: Shape, filters_last: bool = True) -> Layout:
         x_shape, w_shape = self.x_shape, self.w_shape
         if len(x_shape) == 1:
             x_shape, x_strides = (1, *x_shape), (0, *x_strides)

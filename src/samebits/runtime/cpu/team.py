@@ -10,7 +10,7 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,16 +90,33 @@ class Job:
     def __init__(self, post: Callable[[Any, int], int], plan: Any, count: int, threads: int) -> None:
         self._memory = np.empty(MAX_PLAN_BYTES // 8, np.int64)
         address = self._memory.ctypes.data
-        self._threads, self._words = min(threads, count), (post(plan, address), address, count)
+        self.threads, self.words = min(threads, count), (post(plan, address), address, count)
 
     def __call__(
         self, a: Array, b: Array = None, c: Array = None, d: Array = None, e: Array = None, f: Array = None
     ) -> None:
         """The task gets the address of each array, or 0 for None."""
+        if self.threads > _size:
+            _grow(self.threads)
+        arrays = id(a), id(b), id(c), id(d), id(e), id(f)
+        _start(_board, self.words, self.threads, _own.scratch, arrays, _NONE)
+
+    def at(self, addresses: Sequence[int]) -> None:
+        Series([(self, addresses)])()
+
+
+class Series:
+    """Jobs that run one after another, each on its own addresses, with no Python between them."""
+
+    def __init__(self, jobs: Sequence[tuple[Job, Sequence[int]]]) -> None:
+        self._jobs, self._threads = [job for job, _ in jobs], max(job.threads for job, _ in jobs)
+        rows = [[*job.words, job.threads, *arrays, *[0] * (ARRAYS - len(arrays))] for job, arrays in jobs]
+        self._rows = np.array(rows, np.int64)
+
+    def __call__(self) -> None:
         if self._threads > _size:
             _grow(self._threads)
-        arrays = id(a), id(b), id(c), id(d), id(e), id(f)
-        _start(_board, self._words, self._threads, _own.scratch, arrays, _NONE)
+        _start_each(_board, self._rows, _own.scratch)
 
 
 def shared(task: Callable[[Any, Any, int, int], None], name: str = "") -> Callable[[Any, int, int], Job]:
@@ -154,6 +171,20 @@ def _start(
     (entry, plan, count), arrays = job, scratch + SCRATCH_BYTES
     for place, each in enumerate(objects):
         write(arrays + 8 * place, 0 if each == none else atomics.load(each + _DATA))
+    _run(board, entry, plan, count, threads, arrays, scratch)
+
+
+@kernel
+def _start_each(board: int, rows: np.ndarray, scratch: int) -> None:
+    arrays = scratch + SCRATCH_BYTES
+    for row in rows:
+        for place in range(ARRAYS):
+            write(arrays + 8 * place, row[4 + place])
+        _run(board, row[0], row[1], row[2], row[3], arrays, scratch)
+
+
+@inlined
+def _run(board: int, entry: int, plan: int, count: int, threads: int, arrays: int, scratch: int) -> None:
     if threads < 2 or atomics.exchange(board + _IS_BUSY, 1):
         for index in range(count):
             call_task(entry, plan, arrays, index, scratch)

@@ -35,8 +35,10 @@ _POINTER_TYPES = {
 
 class _Source(ASTSource):
     def hash(self) -> str:
-        """Apart from the cache's entries that may lack their PTX."""
-        return hashlib.sha256(super().hash().encode()).hexdigest()
+        """Apart from the cache's entries that may lack their PTX. Triton only names a function in a tuple."""
+        members = [each for value in self.constants.values() if isinstance(value, tuple) for each in value]
+        sources = [getattr(each, "cache_key", "") for each in members]
+        return hashlib.sha256("".join([super().hash(), *sources]).encode()).hexdigest()
 
     def make_ir(self, *arguments: Any) -> Any:
         """Triton calls this only if its cache has nothing."""

@@ -107,8 +107,7 @@ def _by_rule(operation: Operation, rule: Rule) -> Run:
         values = (*args, *kwargs.values()) if kwargs else args
         is_tracked = False
         try:
-            is_differentiating = backward_pass() >= 0 or forward_ad._current_level >= 0
-            if is_differentiating or is_autocasting() or is_tracing() or _is_flushing():
+            if is_refusing():
                 raise RefusalError(_reason_against_state())
             for value in unlisted(values) if has_lists else values:
                 if isinstance(value, Tensor):
@@ -184,6 +183,12 @@ def _has_no_values(args: Arguments, kwargs: dict[str, Any]) -> bool:
     values: Iterable[Any] = unlisted([*args, *kwargs.values()])
     devices = [each.device if isinstance(each, Tensor) else each for each in values]
     return torch.device("meta") in [each for each in devices if isinstance(each, torch.device)]
+
+
+def is_refusing() -> bool:
+    """Whether this thread is in a state in which no rule runs."""
+    is_differentiating = backward_pass() >= 0 or forward_ad._current_level >= 0
+    return is_differentiating or is_autocasting() or is_tracing() or _is_flushing()
 
 
 def _is_flushing() -> bool:

@@ -5,7 +5,7 @@ import functools
 import importlib.util
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -16,48 +16,58 @@ from samebits.torch.mode import kept_results
 from samebits.torch.mode.kernels import THREAD
 from samebits.torch.patch import patch_torchvision
 
-_LOCK = threading.Lock()
-_undo = contextlib.ExitStack()
-_users = 0
+Replacements = Iterable[tuple[Any, str, Any]]
+"""Each an owner, the name of its attribute, and a value."""
 
 
-@contextlib.contextmanager
-def switched() -> Iterator[None]:
-    """The first to enter throws the switches, and the last to leave puts them back."""
-    global _users
-    with _LOCK:
-        if not _users:
-            _undo.push(_throw())
-        _users += 1
-    try:
-        yield
-    finally:
-        with _LOCK:
-            _users -= 1
-            if not _users:
-                _undo.close()
+class Switches:
+    """The first thread to enter throws them, and the last to leave puts them back."""
+
+    def __init__(self, throw: Callable[[contextlib.ExitStack], None]) -> None:
+        self._throw, self._lock, self._undo, self._users = throw, threading.Lock(), contextlib.ExitStack(), 0
+
+    @contextlib.contextmanager
+    def thrown(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                with contextlib.ExitStack() as stack:
+                    self._throw(stack)
+                    self._undo.push(stack.pop_all())
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._undo.close()
 
 
-def _throw() -> contextlib.ExitStack:
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.compiler.set_stance("force_eager"))
-        if _has_torchvision():
-            # Ultralytics drops the rest of a batch if NMS is slow, as it is while it compiles.
-            stack.enter_context(patch_torchvision(warmup="ultralytics" in sys.modules))
-        # The fast path runs only without gradients, and takes other steps.
-        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-        torch.backends.mha.set_fastpath_enabled(False)
-        diversions: list[tuple[Any, str, Callable[..., Any]]] = [
-            (decompositions, "_upsample_linear_vec", _interpolate_whole),
-            (torch._C.ScriptFunction, "__call__", _without_fused_plan),
-            (torch._C.ScriptMethod, "__call__", _without_fused_plan),
-            (thread_limit, "default_count", _threads_of_pytorch),
-            *kept_results.diversions(),
-        ]
-        for owner, name, in_the_mode in diversions:
-            stack.callback(setattr, owner, name, original := getattr(owner, name))
-            setattr(owner, name, _diverted(original, in_the_mode))
-        return stack.pop_all()
+def replace(stack: contextlib.ExitStack, replacements: Replacements) -> None:
+    for owner, name, value in replacements:
+        stack.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
+
+def _throw(stack: contextlib.ExitStack) -> None:
+    stack.enter_context(torch.compiler.set_stance("force_eager"))
+    if _has_torchvision():
+        # Ultralytics drops the rest of a batch if NMS is slow, as it is while it compiles.
+        stack.enter_context(patch_torchvision(warmup="ultralytics" in sys.modules))
+    # The fast path runs only without gradients, and takes other steps.
+    stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+    torch.backends.mha.set_fastpath_enabled(False)
+    diversions: Replacements = [
+        (decompositions, "_upsample_linear_vec", _interpolate_whole),
+        (torch._C.ScriptFunction, "__call__", _without_fused_plan),
+        (torch._C.ScriptMethod, "__call__", _without_fused_plan),
+        (thread_limit, "default_count", _threads_of_pytorch),
+        *kept_results.diversions(),
+    ]
+    replace(stack, [(owner, name, _diverted(getattr(owner, name), ours)) for owner, name, ours in diversions])
+
+
+switched = Switches(_throw).thrown
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samebits.ops.chains.params import Ending
 from samebits.ops.layers.cpu.arrays import computable, dense, in_values, new_like
 from samebits.ops.layers.params import Shape, planned
 from samebits.ops.products.attention import Part, score_lines
@@ -35,6 +36,21 @@ def multiply(x: np.ndarray, w: np.ndarray, bias: np.ndarray | None, params: Prod
             pack(w, weights := np.empty(packed_values, w.dtype))
         run(x, weights, bias, y)
     return y
+
+
+@planned
+def ended_jobs(
+    params: ProductParams, x_strides: Shape, w_strides: Shape, ending: Ending, most_threads: int
+) -> list[team.Job]:
+    """In float32, from packed weights, with the filters last in the result. Strides count values.
+
+    Each takes x, w, the bias, the result, and the ending's table and residual.
+    """
+    threads = min(max(_work(params) // STEPS_PER_THREAD, 1), most_threads)
+    return [
+        (each.is_depthwise and depthwise.job(each, 4, threads)) or gemm.job(each, 4, threads, ending)
+        for each in params.layout(x_strides, w_strides, True).products
+    ]
 
 
 def attend(

@@ -8,6 +8,8 @@ scratch memory is all that is needed, whatever the sizes.
 import itertools
 from typing import Any, NamedTuple
 
+from samebits.ops.chains.cpu.ending import end_row, ending_plan
+from samebits.ops.chains.params import Ending
 from samebits.ops.layers.cpu.arrays import ZEROS, entry, set_entry
 from samebits.ops.products.cpu import lines as line_steps
 from samebits.ops.products.cpu.lines import LEFT, LINE_ENTRIES, RUN_ENTRIES, SOURCE, TARGET, TOP, Factor
@@ -57,8 +59,8 @@ class Blocks(NamedTuple):
     across: int  # 1 if the pixels are the columns
 
 
-def job(product: Product, size: int, threads: int) -> team.Job:
-    """The weights are a plain matrix."""
+def job(product: Product, size: int, threads: int, ending: Ending | None = None) -> team.Job:
+    """The weights are a plain matrix. With an `ending`, there are several filters, side by side."""
     outer, group, images, height, width, channels, filters = product[:7]
     is_padded = height.is_padded or width.is_padded
     is_matrix = product.taps == 1 and width.outputs == product.pixels and not is_padded
@@ -80,9 +82,8 @@ def job(product: Product, size: int, threads: int) -> team.Job:
     grid = -(-rows.total // block[0]), -(-columns.total // block[1])
     result = outer.y_stride, group.y_stride, product.y_start
     blocks = Blocks(*block, *grid, product.terms, group.size, *result, int(across))
-    return _multiply_blocks(
-        (ZEROS[size], rows, columns, blocks), product.batches * grid[0] * grid[1], threads
-    )
+    plan = ZEROS[size], rows, columns, blocks, ending_plan(ending, group.size * filters.size)
+    return _multiply_blocks(plan, product.batches * grid[0] * grid[1], threads)
 
 
 def _block_for(strips: int, panels: int, product: Product, threads: int) -> tuple[int, int]:
@@ -144,9 +145,10 @@ def _copy_biases(like: Any, source: int, count: int, length: int, target: int) -
 
 @outlined
 def _piece(
-    like: Any, rows: Factor, counts: Any, start: int, stop: int, ends: Any, y: int, scratch: int
+    like: Any, rows: Factor, counts: Any, start: int, stop: int, ends: Any, result: Any, scratch: int
 ) -> None:
-    """Takes each strip past all the panels."""
+    """Takes each strip past all the panels. `result` is y, the ending, its table, and y's residual less y."""
+    y, ending, ending_table, to_residual = result
     size, (row_count, column_count) = measures(register(like, 1))[1], counts
     totals, columns, per_panel = scratch + _TOTALS, scratch + _COLUMN_TABLE + 8 * TARGET, PANEL_BYTES // size
     for first in range(0, row_count, ROWS):
@@ -163,6 +165,11 @@ def _piece(
         for row in range(ROWS, min(2 * ROWS, row_count - first)):
             for term in range(0, stop - start, 64 // size):
                 prefetch(entry(table, row * LINE_ENTRIES + SOURCE) + entry(scratch + _OFFSETS, term))
+
+        has_ending, y_block = ends[1] and ending.filters > 0, y + entry(columns, 0)
+        for row in range(count if has_ending and ending.residual else 0):
+            for at in range(0, column_count * size, 64):
+                prefetch(y_block + to_residual + entry(table, row * LINE_ENTRIES + TARGET) + at)
 
         column = 0
         while column < column_count:
@@ -182,6 +189,9 @@ def _piece(
                     target = targets[row] - place + entry(columns, (column + at) * LINE_ENTRIES)
                     write(target, read(like, kept + row * PANEL_BYTES + at * size))
             column += width
+        for row in range(count if has_ending else 0):
+            sums = y_block + entry(table, row * LINE_ENTRIES + TARGET)
+            end_row(ending, sums, ending_table, sums + to_residual, column_count, scratch)
         totals += -(-column_count // per_panel) * TILE_BYTES
 
 
@@ -193,8 +203,8 @@ def _are_adjacent(columns: int, first: int, count: int, size: int) -> bool:
 
 @team.shared
 def _multiply_blocks(plan: Any, arrays: Any, index: int, scratch: int) -> None:
-    (like, rows, columns, blocks), (x, w, bias, y) = plan, arrays[:4]
-    size = measures(register(like, 1))[1]
+    (like, rows, columns, blocks, ending), (x, w, bias, y, ending_table, residual) = plan, arrays
+    size, to_residual = measures(register(like, 1))[1], residual - y
     rest, along = divmod(index, blocks.along)
     batch, down = divmod(rest, blocks.down)
     outer, group = divmod(batch, blocks.groups)
@@ -214,6 +224,8 @@ def _multiply_blocks(plan: Any, arrays: Any, index: int, scratch: int) -> None:
     for term in range(PIECE):
         set_entry(scratch + _STEPS, term, term * size)
 
+    ending_table += size * (group * columns.total + first_column) if ending_table else 0
+    result = y, ending, ending_table, to_residual
     transposes = columns.is_matrix and columns.channel_stride == 1 and columns.width.x_stride != 1
     runs = 0 if transposes else line_steps.cut_into_runs(like, columns, table, counts[1], scratch + _RUNS)
     for start in range(0, max(blocks.terms, 1), PIECE):
@@ -224,4 +236,4 @@ def _multiply_blocks(plan: Any, arrays: Any, index: int, scratch: int) -> None:
         else:
             line_steps.pack_runs(like, columns, table, scratch + _RUNS, runs, start, stop, panels)
         line_steps.list_terms(rows, size, start, stop, scratch + _OFFSETS)
-        _piece(like, rows, counts, start, stop, (start == 0, stop == blocks.terms), y, scratch)
+        _piece(like, rows, counts, start, stop, (start == 0, stop == blocks.terms), result, scratch)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 import triton.language as tl
 
+from samebits.ops.chains.cuda.ending import ended, ending_plan
+from samebits.ops.chains.params import Ending
 from samebits.ops.layers.cuda.results import Allocator, allocator, arithmetic_type
 from samebits.ops.layers.params import Shape, merged_axes, planned
 from samebits.ops.products.attention import Part, score_lines
@@ -29,6 +31,7 @@ class _Steps(NamedTuple):
     multiply: Launch
     pack: tuple[Launch, Allocator] | None = None  # first
     add: tuple[Launch, Allocator] | None = None  # last, if each piece has a program of its own
+    can_end: bool = True
 
 
 def multiply(
@@ -37,22 +40,25 @@ def multiply(
     bias: torch.Tensor | None,
     params: ProductParams,
     dtype: torch.dtype | None = None,
+    ending: tuple[Ending, torch.Tensor | None, torch.Tensor | None] | None = None,
 ) -> torch.Tensor:
+    """An `ending` comes with its table and its residual, which is aligned. The filters then come last."""
+    steps, table, residual = ending or (None, None, None)
     aligned = not x.data_ptr() % 16, not w.data_ptr() % 16
     types = x.dtype, w.dtype, dtype or x.dtype
-    new_result, products = _plan(params, x.stride(), w.stride(), aligned, types, bias is not None)
-    y, bias = None, x if bias is None else bias.contiguous()
-    for launch, pack, add in products:
+    new_result, products = _plan(params, x.stride(), w.stride(), aligned, types, bias is not None, steps)
+    y, bias = new_result(x), x if bias is None else bias.contiguous()
+    others = x if table is None else table, x if residual is None else residual
+    for launch, pack, add, can_end in products:
         weights = w
         if pack is not None:
             pack[0](w, weights := pack[1](x))
-        y = new_result(x) if y is None else y  # while the GPU packs
         if add is None:
-            launch(x, weights, bias, y)
+            launch(x, weights, bias, y, *others[: 2 * can_end])
         else:
-            launch(x, weights, bias, pieces := add[1](x))
-            add[0](pieces, bias, y)
-    return new_result(x) if y is None else y
+            launch(x, weights, bias, pieces := add[1](x), *others)
+            add[0](pieces, bias, y, *others)
+    return y
 
 
 def attend(
@@ -83,19 +89,20 @@ def _plan(
     aligned: tuple[bool, bool],
     types: tuple[torch.dtype, torch.dtype, torch.dtype],
     has_bias: bool,
+    ending: Ending | None,
 ) -> tuple[Allocator, list[_Steps]]:
-    products, channels_last = params.layout(x_strides, w_strides)
+    products, channels_last = params.layout(x_strides, w_strides, ending is not None)
     steps = [
-        _Steps(direct(product, has_bias, aligned[0]))
+        _Steps(direct(product, has_bias, aligned[0]), can_end=False)
         if product.is_depthwise or types[0] == torch.float64
-        else _gemm_steps(product, aligned, types[1], has_bias, len(products) == 1)
+        else _gemm_steps(product, aligned, types[1], has_bias, len(products) == 1, ending)
         for product in (products if math.prod(params.shape) else ())
     ]
     return allocator(params.shape, types[2], channels_last), steps
 
 
 def _gemm_steps(
-    product: Product, aligned: tuple[bool, bool], w_type: torch.dtype, has_bias: bool, is_whole: bool
+    product: Product, aligned: tuple[bool, bool], w_type: torch.dtype, has_bias: bool, is_whole: bool, ending: Ending | None
 ) -> _Steps:
     across, (x_is_aligned, w_is_aligned) = product.filters.y_stride != 1, aligned
     pack, w_runs = None, _w_runs(product) if w_is_aligned and product.term_stride is not None else ""
@@ -131,7 +138,9 @@ def _gemm_steps(
     x_along = x_runs or ("pixels" if 0 < abs(width.x_stride) < abs(channels.x_stride) else "terms")
     w_along = w_runs or ("terms" if abs(counts.term_stride) < abs(product.filters.w_stride) else "filters")
     runs = x_along, w_along, bool(x_runs), bool(w_runs), _y_runs(product, across, outputs)
+    end, ends = ending_plan(ending if parts == 1 else None, product.group.size * product.filters.size)
     constants = (
+        *ends,
         across,
         taps,
         *runs,
@@ -145,8 +154,8 @@ def _gemm_steps(
         tile.stages,
     )
     programs = grid[0] * grid[1] * product.batches, parts
-    launch = Launch(multiply_tiles, programs, tile.warps, (*product[:7], counts), constants, tile.registers)
-    return _Steps(launch, pack, _adding(product, outputs, parts, has_bias) if parts > 1 else None)
+    launch = Launch(multiply_tiles, programs, tile.warps, (*product[:7], counts, end), constants, tile.registers)
+    return _Steps(launch, pack, _adding(product, outputs, parts, has_bias, ending) if parts > 1 else None)
 
 
 def _strides(name: str, *axes: Sequence[int]) -> list[int]:
@@ -196,9 +205,10 @@ def _y_runs(product: Product, across: bool, outputs: int) -> bool:
     )
 
 
-def _adding(product: Product, outputs: int, parts: int, has_bias: bool) -> tuple[Launch, Allocator]:
-    integers = outputs, parts, product.filters.y_stride, product.group.size * product.filters.size * has_bias
-    launch = Launch(_add_pieces, (blocks(outputs, ADDING_BLOCK), 1), 4, integers, (ADDING_BLOCK,))
+def _adding(product: Product, outputs: int, parts: int, has_bias: bool, ending: Ending | None) -> tuple[Launch, Allocator]:
+    end, ends = ending_plan(ending, filters := product.group.size * product.filters.size)
+    integers = outputs, parts, product.filters.y_stride, filters, int(has_bias), end
+    launch = Launch(_add_pieces, (blocks(outputs, ADDING_BLOCK), 1), 4, integers, (*ends, ADDING_BLOCK))
     return launch, allocator((parts, outputs), torch.float32)
 
 
@@ -207,10 +217,16 @@ def _add_pieces(
     pieces: tl.tensor,
     bias: tl.tensor,
     y: tl.tensor,
+    table: tl.tensor,
+    residual: tl.tensor,
     outputs: tl.tensor,
     parts: tl.tensor,
     filter_stride: tl.tensor,
-    biases: tl.tensor,
+    filters: tl.tensor,
+    has_bias: tl.tensor,
+    ending: tl.tuple,
+    ENDS: tl.constexpr,
+    ACTIVATION: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     place = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -220,5 +236,8 @@ def _add_pieces(
             total += tl.load(
                 pieces + (first + step) * outputs.to(tl.int64) + place, mask & (first + step < parts), 0
             )
-    filter_at = place // filter_stride.to(tl.int32) % tl.maximum(biases.to(tl.int32), 1)
-    write_number(y + place, total + read_number(bias + filter_at, mask & (biases > 0)), mask)
+    filter_at = place // filter_stride.to(tl.int32) % filters.to(tl.int32)
+    total += read_number(bias + filter_at, mask & (has_bias != 0))
+    if ENDS:
+        total = ended(total, (table + filter_at, mask), (residual + place, mask), ending, ACTIVATION)
+    write_number(y + place, total, mask)

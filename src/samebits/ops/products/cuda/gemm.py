@@ -9,6 +9,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from samebits.ops.chains.cuda.ending import ended
 from samebits.runtime.cuda.fused import add_in_a_branch, as_factors, chain
 from samebits.runtime.cuda.indices import is_below, narrow, offset, split
 from samebits.runtime.cuda.inputs import read_number
@@ -93,6 +94,8 @@ def multiply_tiles(
     w: tl.tensor,
     bias: tl.tensor,
     y: tl.tensor,
+    table: tl.tensor,
+    residual: tl.tensor,
     outer: tl.tuple,
     group: tl.tuple,
     images: tl.tuple,
@@ -101,6 +104,9 @@ def multiply_tiles(
     channels: tl.tuple,
     filters: tl.tuple,
     counts: tl.tuple,
+    ending: tl.tuple,
+    ENDS: tl.constexpr,
+    ACTIVATION: tl.constexpr,
     ACROSS: tl.constexpr,
     TAPS: tl.constexpr,
     X_ALONG: tl.constexpr,
@@ -128,7 +134,8 @@ def multiply_tiles(
     outer_at, group_at = split(batch, group.size, counts.per_group)
     x += counts.x_start + offset(outer_at, outer.x_stride) + offset(group_at, group.x_stride)
     w += counts.w_start + offset(outer_at, outer.w_stride) + offset(group_at, group.w_stride)
-    y += counts.y_start + offset(outer_at, outer.y_stride) + offset(group_at, group.y_stride)
+    y_start = counts.y_start + offset(outer_at, outer.y_stride) + offset(group_at, group.y_stride)
+    y += y_start
 
     pixel = _spread(pixel_tile * PIXELS + tl.arange(0, PIXELS), ACROSS)
     filter_at = _spread(filter_tile * FILTERS + tl.arange(0, FILTERS), not ACROSS)
@@ -196,5 +203,9 @@ def multiply_tiles(
     else:
         y_at = offset(image, images.y_stride) + offset(row, height.y_stride) + offset(column, width.y_stride)
         y_at += offset(filter_at, filters.y_stride)
+    if ENDS:
+        columns = table + (offset(group_at, filters.size) + filter_at), is_filter
+        residuals = tile_at(residual + y_start, y_at, is_pixel, is_filter, 1, Y_RUNS)
+        total = ended(total, columns, residuals, ending, ACTIVATION)
     y_at, y_mask = tile_at(y, y_at, is_pixel, is_filter, 1, Y_RUNS)
     write_number(y_at, total, y_mask)

@@ -84,7 +84,7 @@ def clamp(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
 
 @in_floats(1)
 def _clamp_floats(x: Tensor, low: Any, high: Any) -> Tensor:
-    if _is_no_zero(low) and _is_no_zero(high):
+    if is_no_zero(low) and is_no_zero(high):
         return torch.clamp(x, low, high)
     if str(low if isinstance(low, Number) else None) in ("0", "0.0"):
         x = torch.threshold(x, 0, 0)
@@ -92,10 +92,10 @@ def _clamp_floats(x: Tensor, low: Any, high: Any) -> Tensor:
         x = maximum(*as_tensors(x.dtype, (x, low)))
     if high is None:
         return x
-    return x.clamp_max(high) if _is_no_zero(high) else minimum(*as_tensors(x.dtype, (x, high)))
+    return x.clamp_max(high) if is_no_zero(high) else minimum(*as_tensors(x.dtype, (x, high)))
 
 
-def _is_no_zero(bound: Value | None) -> bool:
+def is_no_zero(bound: Value | None) -> bool:
     """Whether it is absent, or a number at which only equal bits can tie."""
     return bound is None or (isinstance(bound, Number) and _LEAST_FLOAT32 <= abs(bound) < 2.0**127)
 

@@ -1,0 +1,187 @@
+"""Hands one module's call to Dynamo, whole. If that fails, it runs in the mode and its children get a turn.
+
+With graph breaks, Dynamo would run the code between graphs where the mode is off, and would compile each
+small function of a post-processing loop again for each count of boxes.
+"""
+
+import contextlib
+import functools
+import itertools
+import logging
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch._subclasses import fake_tensor
+from torch.fx import GraphModule
+from torch.nn import Module
+
+from samebits.torch.compiled import running
+from samebits.torch.compiled.nodes import UncapturedError
+from samebits.torch.compiled.program import Program
+from samebits.torch.mode import dispatch, kernels
+from samebits.torch.mode.switches import replace
+
+MAX_GRAPHS = 8  # of one module. If it needs more, its children are captured instead
+LOG = logging.getLogger("samebits.compile")
+
+_DYNAMO_SETTINGS = {
+    "enable_dynamo_decompositions": False,  # some have other steps
+    "trace_numpy": False,  # which would run as PyTorch
+    "specialize_float": True,
+    "skip_nnmodule_hook_guards": False,
+    "suppress_errors": False,
+    "recompile_limit": MAX_GRAPHS,
+}
+# These take the same arithmetic whether or not they are being compiled.
+_TESTED_PACKAGES = "torch", "torchvision", "transformers", "timm", "ultralytics", "samebits"
+_ASKS_IF_COMPILING = {"is_compiling", "is_dynamo_compiling", "is_torchdynamo_compiling"}
+_COMPILING = threading.RLock()
+_NUMBERS = itertools.count()
+
+
+class Captures:
+    """Those of one compiled model."""
+
+    def __init__(self, model: Module) -> None:
+        self.model, self.workspace = model, running.Workspace()
+        self._by_module: weakref.WeakKeyDictionary[Module, dict[Any, Capture]] = weakref.WeakKeyDictionary()
+
+    def of(self, module: Module, function: Callable[..., Any]) -> "Capture":
+        own = self._by_module.setdefault(module, {})
+        return own.get(function) or own.setdefault(function, Capture(module, function))
+
+    def drop_moved(self) -> None:
+        self.workspace.clear()
+        for own in list(self._by_module.values()):
+            for capture in own.values():
+                running.drop_moved(capture.loaded)
+
+
+class _Thread(threading.local):
+    captures: Captures | None = None  # of the compiled model that is being called
+    capture: "Capture | None" = None  # that Dynamo is tracing or running
+    has_announced = False
+
+
+THREAD = _Thread()
+
+
+def call_module(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+    return module._call_impl(*args, **kwargs)
+
+
+def _enter(function: Callable[..., Any], module: Module, args: Any, kwargs: Any) -> Any:
+    if not torch.compiler.is_dynamo_compiling():  # it would run here with the mode off
+        raise UncapturedError("Dynamo left it alone")
+    return function(module, *args, **kwargs)
+
+
+class Capture:
+    """Of `function(module, ...)`."""
+
+    def __init__(self, module: Module, function: Callable[..., Any]) -> None:
+        self.name = f"{type(module).__name__}.{function.__name__.strip('_').removesuffix('_module')}"
+        self.loaded: dict[Program, running.Loaded] = {}
+        self.is_new, self.is_possible, self.frees_results = True, True, False
+        self._module, self._function = weakref.ref(module), function
+        self._compiled: Callable[..., Any] | None = None
+        self._callback: Any = None
+
+    def __call__(self, module: Module, /, *args: Any, **kwargs: Any) -> Any:
+        if not self.is_possible or not _is_usual_state():
+            return self._function(module, *args, **kwargs)
+        THREAD.capture = self
+        dispatch.intercept(False)  # for Dynamo's fake tensors. The graph turns it on again
+        try:
+            self._compiled = self._compiled or self._entry()
+            return self._compiled(self._function, module, args, kwargs)
+        except UncapturedError as error:
+            reason = str(error)
+        finally:
+            dispatch.intercept(True)
+            THREAD.capture = None
+        result = self._function(module, *args, **kwargs)  # if this raises, the fault was the call's
+        LOG.info("%s runs step by step: %s", self.name, reason)
+        self.is_possible, self._compiled, self._callback = False, None, None
+        self.loaded.clear()
+        return result
+
+    def _entry(self) -> Callable[..., Any]:
+        """Dynamo keeps graphs, and which sizes vary, by a function's code and its name."""
+        code = _enter.__code__.replace(co_name=f"enter_{next(_NUMBERS)}")
+        function = types.FunctionType(code, dict(globals()))
+        return torch.compile(function, backend=_backend, fullgraph=True)
+
+    def guarded(self, callback: Any) -> Any:
+        """Dynamo's callback, which is called only when no graph fits."""
+        self._callback = self._callback or functools.wraps(callback)(functools.partial(_trace, callback))
+        return self._callback
+
+    def program(self, graph: GraphModule, arguments: Sequence[Any]) -> Program:
+        module = self._module()
+        assert module is not None
+        for code in torch._guards.TracingContext.get().traced_code:
+            if not _ASKS_IF_COMPILING.isdisjoint(code.co_names) and not code.co_filename.startswith(_tested_folders()):
+                raise UncapturedError(f"{code.co_qualname} asks whether it is being compiled")
+        buffers = set(map(id, module.buffers()))
+        is_weight = [isinstance(each, torch.nn.Parameter) or id(each) in buffers for each in arguments]
+        program = Program(_copy(graph), is_weight, self.frees_results)
+        LOG.info("%s is captured", self.name)
+        return program
+
+
+def _copy(module: GraphModule) -> torch.fx.Graph:
+    graph = torch.fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    return graph
+
+
+def _tested_folders() -> tuple[str, ...]:
+    return tuple(each for name in _TESTED_PACKAGES for each in getattr(sys.modules.get(name), "__path__", ()))
+
+
+def _is_usual_state() -> bool:
+    """In any other, the mode raises, or something is watching its steps."""
+    is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+    is_watched = kernels.THREAD.watcher or torch._C._len_torch_dispatch_stack()
+    return not (is_capturing or is_watched or kernels.is_refusing() or torch.is_grad_enabled())
+
+
+def _trace(callback: Callable[..., Any], *args: Any) -> Any:
+    if not THREAD.has_announced and THREAD.captures:
+        THREAD.has_announced = True
+        name = type(THREAD.captures.model).__name__
+        print(f"samebits: compiling {name}. Later calls will not wait for this.", file=sys.stderr, flush=True)
+    with _COMPILING, torch._dynamo.config.patch(_DYNAMO_SETTINGS), contextlib.ExitStack() as stack:
+        # A fake tensor would compute with single numbers for real, by PyTorch's own arithmetic.
+        replace(stack, [(fake_tensor, "CONSTANT_NUMEL_LIMIT", -1)])
+        try:
+            return callback(*args)
+        except Exception as error:
+            cause = getattr(error, "inner_exception", error)
+            raise UncapturedError(str(cause).partition("\n")[0]) from error
+
+
+def _backend(graph: GraphModule, arguments: Sequence[Any]) -> Callable[..., Any]:
+    assert THREAD.capture is not None
+    return functools.partial(_run, THREAD.capture.program(graph, arguments))
+
+
+def _run(program: Program, *arguments: Any) -> Any:
+    assert THREAD.capture is not None
+    assert THREAD.captures is not None
+    dispatch.intercept(True)
+    try:
+        return running.run(program, THREAD.capture.loaded, THREAD.captures.workspace, arguments)
+    except (NotImplementedError, RuntimeError, ValueError, IndexError) as error:
+        if isinstance(error, torch.OutOfMemoryError) or not program.is_pure:
+            raise
+        raise UncapturedError(f"its graph raised {error!r}") from error  # the mode's error names the module
+    finally:
+        dispatch.intercept(False)

@@ -1,0 +1,71 @@
+"""Brings each module that runs inside a compiled model to its capture."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._dynamo import eval_frame
+from torch.nn import Module
+
+from samebits.torch.compiled import torchvision_heads, ultralytics_heads
+from samebits.torch.compiled.capture import THREAD, Capture, Captures, call_module
+from samebits.torch.compiled.known_code import if_known
+from samebits.torch.mode.switches import Switches, replace
+
+_LIBRARIES = {"torchvision": torchvision_heads, "ultralytics": ultralytics_heads}
+
+
+class _CompiledCall:
+    """Stands where a module looks for what `Module.compile` made of it. Outside our calls it is None."""
+
+    def __get__(self, module: Module | None, _: Any = None) -> Callable[..., Any] | None:
+        if torch.compiler.is_dynamo_compiling() or THREAD.captures is None or THREAD.capture is not None:
+            return None
+        if module is None or not (module._modules or module._parameters or type(module).__module__[:6] != "torch."):
+            return None
+        return functools.partial(_capture_of(THREAD.captures, module), module)
+
+
+def _capture_of(captures: Captures, module: Module) -> Capture:
+    capture = captures.of(module, call_module)
+    if capture.is_new:
+        capture.is_new = False
+        # A slice of a Sequential is a new module each time.
+        is_passing = type(module) is torch.nn.Sequential and module not in {*captures.model.modules()}
+        capture.is_possible = not (is_passing or torchvision_heads.never_captures(module))
+        capture.frees_results = torchvision_heads.is_stock_backbone(module, captures.model)
+    return capture
+
+
+def _past_the_stance(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The mode has every other `torch.compile` run eagerly."""
+    return lambda callback: THREAD.capture.guarded(callback) if THREAD.capture and callback else original(callback)
+
+
+def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
+    yield eval_frame, "_callback_from_stance", _past_the_stance(eval_frame._callback_from_stance)
+    for name, heads in _LIBRARIES.items():
+        if name in sys.modules:
+            for group in heads.groups():
+                yield from if_known(*group)
+
+
+_SWITCHES = Switches(lambda stack: replace(stack, _replacements()))
+
+
+@contextlib.contextmanager
+def calling(captures: Captures) -> Iterator[None]:
+    before = THREAD.captures, THREAD.has_announced
+    THREAD.captures, THREAD.has_announced = captures, False
+    try:
+        with _SWITCHES.thrown():
+            yield
+    finally:
+        THREAD.captures, THREAD.has_announced = before
+
+
+# For good: Python slows every subclass down each time that an attribute of a class is set.
+Module._compiled_call_impl = _CompiledCall()  # type: ignore[assignment]

@@ -1,0 +1,85 @@
+"""Turns Dynamo's graph into three functions: of the weights, of the sizes too, and of the inputs too."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from samebits.torch.compiled.aliases import Aliases, Stage, stage_of
+from samebits.torch.compiled.fusing import Fuser
+from samebits.torch.compiled.layouts import free_layouts
+from samebits.torch.compiled.nodes import UncapturedError, example, tensors_of, written_by
+from samebits.torch.compiled.tidying import tidy
+
+Values = dict[str, Any]
+"""By the names of their nodes."""
+
+
+class Part(NamedTuple):
+    module: GraphModule
+    takes: list[str]
+    gives: list[str]
+
+    def run(self, values: Values) -> Sequence[Any]:
+        return self.module.forward(*[values[name] for name in self.takes])
+
+    def extend(self, values: Values) -> Values:
+        return values | dict(zip(self.gives, self.run(values), strict=True))
+
+
+class Program:
+    """It holds no tensor, and takes any sizes that Dynamo's guards let through."""
+
+    def __init__(self, graph: Graph, is_weight: Sequence[bool], frees_results: bool) -> None:
+        """`frees_results` if the caller takes them in any layout."""
+        tidy(graph)
+        given = graph.find_nodes(op="placeholder")
+        self.device = _device_of(graph, given)
+        aliases = Aliases(graph, {node for node, flag in zip(given, is_weight, strict=True) if flag})
+        self.is_pure = not any(aliases.memory[each].writers for each in given)
+        self.can_replay = not any(
+            aliases.memory[each].is_laid_out and tensors_of(example(each)) for each in given
+        ) and _stays_on(self.device, graph)
+        free_layouts(graph, aliases, frees_results)
+        Fuser(graph, aliases).fuse()
+        for node in reversed(graph.nodes):  # frees the fake tensors, once their users have been read
+            node.meta = {"stage": stage_of(node), "writes": bool(written_by(node))}
+        self.of_weights, self.of_sizes, self.of_inputs = (_part(graph, stage) for stage in Stage)
+        self.names = {stage: [each.name for each in given if stage_of(each) == stage] for stage in Stage}
+        self.pick = {stage: _picker([stage_of(each) == stage for each in given]) for stage in Stage}
+
+
+def _picker(flags: list[bool]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    places = [place for place, flag in enumerate(flags) if flag]
+    return operator.itemgetter(*places) if places[1:] else lambda values: [values[each] for each in places]
+
+
+def _device_of(graph: Graph, given: list[Node]) -> torch.device:
+    devices = {tensor.device for node in given for tensor in tensors_of(example(node))}
+    devices = devices or {tensor.device for tensor in tensors_of([*map(example, graph.output_node().all_input_nodes)])}
+    if len(devices) != 1 or next(iter(devices)).type not in ("cpu", "cuda"):
+        raise UncapturedError("its tensors are not on one CPU or one GPU")
+    return devices.pop()
+
+
+def _stays_on(device: torch.device, graph: Graph) -> bool:
+    made = [example(node) for node in graph.nodes if stage_of(node) == Stage.INPUTS]
+    return all(tensor.device == device for tensor in tensors_of(made))
+
+
+def _part(graph: Graph, stage: Stage) -> Part:
+    output = graph.output_node()
+    output.meta["stage"] = Stage.INPUTS
+    own = [node for node in graph.nodes if stage_of(node) == stage and node.op != "placeholder"]
+    inside = set(own)
+    taken = list(dict.fromkeys(each for node in own for each in node.all_input_nodes if each not in inside))
+    part = Graph()
+    copies = {node: part.placeholder(node.name) for node in taken}
+    for node in own:
+        copies[node] = part.node_copy(node, copies.__getitem__)
+    later = [node for node in own if any(stage_of(user) > stage for user in node.users)]
+    if stage < Stage.INPUTS:
+        part.output([copies[node] for node in later])
+    return Part(GraphModule({}, part), [each.name for each in taken], [each.name for each in later])

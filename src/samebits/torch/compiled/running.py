@@ -1,0 +1,151 @@
+"""Runs a program: step by step when a size is new, and from a recording once it comes again.
+
+All that is kept was made from the weights. Every call checks their addresses and a checksum of their bytes,
+since a write through `.data`, or to an inference tensor, leaves no other trace.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.formulas.checksum import WORDS_PER_PART
+from samebits.ops.layers.params import span
+from samebits.runtime.forking import load
+from samebits.thread_limit import get_num_threads
+from samebits.torch.compiled.aliases import Stage
+from samebits.torch.compiled.program import Program, Values
+from samebits.torch.compiled.recording import Recorder, Replay, values_for
+
+MAX_SIZES = 32  # of one graph
+
+
+@dataclass
+class _Size:
+    constants: Values
+    is_new: bool = True
+    is_recordable: bool = True
+    replay: Replay | None = None
+
+
+class Workspace:
+    """The memory in which all of a model's recordings run, one at a time."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._recorders: dict[torch.device, Recorder] = {}
+
+    def recorder(self, device: torch.device) -> Recorder:
+        if device not in self._recorders:
+            module = load(f"samebits.torch.compiled.{device.type}_recording")
+            self._recorders[device] = module.Recorder(device)
+        return self._recorders[device]
+
+    def clear(self) -> None:
+        with self.lock:
+            for recorder in self._recorders.values():
+                recorder.forget()
+
+
+class Loaded:
+    """A program with its weights as they are now."""
+
+    def __init__(self, program: Program, weights: Sequence[Tensor]) -> None:
+        self._program, self._weights, self._places = program, weights, _places_of(weights)
+        self._checksums = checksums_of(weights, program.device)  # first, so that no change falls between
+        self._constants = program.of_weights.extend(dict(zip(program.names[Stage.WEIGHTS], weights, strict=True)))
+        self._sizes: OrderedDict[tuple[Any, ...], _Size] = OrderedDict()
+        self._listing = threading.Lock()
+        _finish(program.device)
+
+    def is_for(self, weights: Sequence[Tensor] | None = None) -> bool:
+        """Without any, whether its own are still where they were."""
+        return _places_of(self._weights if weights is None else weights) == self._places
+
+    def start_comparing(self) -> Callable[[], bool]:
+        return self._checksums.start_comparing() if self._checksums else bool
+
+    def run(self, arguments: Sequence[Any], workspace: Workspace) -> Sequence[Any]:
+        program = self._program
+        inputs, sizes = program.pick[Stage.INPUTS](arguments), program.pick[Stage.SIZES](arguments)
+        size = self._size(inputs, sizes)
+        was_new, size.is_new = size.is_new, False
+        # A second thread does not wait for a CPU's workspace, since it may have cores of its own.
+        is_due = program.can_replay and size.is_recordable and not was_new
+        if not (is_due and workspace.lock.acquire(program.device.type == "cuda")):
+            return program.of_inputs.run(values_for(program, size.constants, inputs))
+        try:
+            if size.replay and size.replay.is_valid:
+                return size.replay(inputs)
+            results, size.replay = workspace.recorder(program.device).record(program, size.constants, inputs)
+            size.is_recordable = size.replay is not None
+            return results
+        finally:
+            workspace.lock.release()
+
+    def _size(self, inputs: Sequence[Tensor], sizes: Sequence[Any]) -> _Size:
+        program = self._program
+        key = program.device.type == "cuda" or get_num_threads(), *sizes, *[(x.shape, x.stride()) for x in inputs]
+        with self._listing:
+            if key in self._sizes:
+                self._sizes.move_to_end(key)
+                return self._sizes[key]
+            given = dict(zip(program.names[Stage.SIZES], sizes, strict=True))
+            self._sizes[key] = size = _Size(program.of_sizes.extend(self._constants | given))
+            _finish(program.device)
+            if len(self._sizes) > MAX_SIZES:
+                self._sizes.popitem(last=False)
+            return size
+
+
+def run(program: Program, loaded: dict[Program, Loaded], workspace: Workspace, arguments: Sequence[Any]) -> Any:
+    weights = program.pick[Stage.WEIGHTS](arguments)
+    if (known := loaded.get(program)) and known.is_for(weights):
+        has_changed = known.start_comparing()
+        if program.is_pure and program.device.type == "cuda":
+            # The GPU would idle while the host waited for the answer, which is nearly always no.
+            results = known.run(arguments, workspace)
+            if not has_changed():
+                return results
+            del results
+        elif not has_changed():
+            return known.run(arguments, workspace)
+    _finish(program.device)
+    del known
+    loaded.pop(program, None)
+    drop_moved(loaded)
+    loaded[program] = fresh = Loaded(program, weights)
+    return fresh.run(arguments, workspace)
+
+
+def drop_moved(loaded: dict[Program, Loaded]) -> None:
+    for program, each in list(loaded.items()):
+        if not each.is_for():
+            loaded.pop(program, None)
+
+
+def _places_of(weights: Sequence[Tensor]) -> list[int]:
+    return list(map(Tensor.data_ptr, weights))
+
+
+def checksums_of(weights: Sequence[Tensor], device: torch.device) -> Any:
+    """Of the whole words that they lie in."""
+    parts = []
+    for weight in filter(Tensor.numel, weights):
+        end = weight.data_ptr() + (span(weight.shape, weight.stride()) + 1) * weight.itemsize
+        starts = range(weight.data_ptr() & -4, end, 4 * WORDS_PER_PART)
+        parts += [(start, min(-(-(end - start) // 4), WORDS_PER_PART)) for start in starts]
+    if not parts:
+        return None
+    checksums = load(f"samebits.runtime.{device.type}.checksums").Checksums
+    return checksums(parts, device) if device.type == "cuda" else checksums(parts)
+
+
+def _finish(device: torch.device) -> None:
+    """Another thread's stream may read what is made here, or still be reading what is dropped."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()

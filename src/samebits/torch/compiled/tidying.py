@@ -1,0 +1,68 @@
+"""Refuses the graphs that cannot be run as the mode would run their code, and drops what does nothing."""
+
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._pytree import tree_leaves
+
+from samebits.torch.compiled.nodes import UncapturedError, arguments, example, is_plain, name_of, tensors_of
+
+_REFUSED = {
+    "reads a tensor's values on the host": "item tolist _local_scalar_dense",
+    "changes a tensor's shape or memory in place": """
+        as_strided_ resize_ resize_as_ set_ squeeze_ swapaxes_ swapdims_ t_ transpose_ unsqueeze_ set_data
+        """,
+}
+_IDLE = "_set_grad_enabled", "_log_api_usage_once", "_exit_autocast", "_enter_autocast"
+_WITHOUT_RESULT = "setitem", "_assert_async", "_assert_scalar", "_assert", "_check", "_assert_tensor_metadata"
+_HOMES = "torch", "_operator", "math", "builtins"
+_NUMBERS = int, float, torch.SymInt, torch.SymFloat, torch.SymBool, torch.Size
+
+
+def tidy(graph: Graph) -> None:
+    for node in graph.nodes:
+        if name_of(node) not in _IDLE and node.op != "output" and (reason := _reason_against(node)):
+            raise UncapturedError(f"{name_of(node) or node.name} {reason}")
+    for node in reversed(graph.nodes):
+        name = name_of(node)
+        if name == "_enter_autocast" and node.args[2:3] != (False,):
+            raise UncapturedError("it turns autocast on")
+        if name in _IDLE:
+            graph.erase_node(node)
+        elif _is_idle_dropout(node):
+            node.replace_all_uses_with(node.args[0])  # type: ignore[arg-type]
+            graph.erase_node(node)
+
+
+def _is_idle_dropout(node: Node) -> bool:
+    if not (node.target is torch.nn.functional.dropout and is_plain(node)):
+        return False
+    options = arguments(node, p=0.5, training=True, inplace=False)
+    return options is not None and options["training"] is False
+
+
+def _reason_against(node: Node) -> str | None:
+    name, value = name_of(node), example(node)
+    for reason, names in _REFUSED.items():
+        if name in names.split():
+            return reason
+    home = getattr(node.target, "__module__", None) or "torch"
+    is_foreign = home.partition(".")[0] not in _HOMES or isinstance(node.target, torch._ops.HigherOrderOperator)
+    if node.op in ("call_module", "get_attr") or (node.op == "call_function" and is_foreign):
+        return "is not an operation of PyTorch"
+    leaves: list[Any] = [each for each in tree_leaves(value) if isinstance(each, (torch.Tensor, *_NUMBERS))]
+    if not leaves and name not in _WITHOUT_RESULT and not name.endswith("_") and not _is_arithmetic(node):
+        return "changes some state"
+    if any(each.layout is not torch.strided or each.is_neg() or each.is_nested for each in tensors_of(value)):
+        return "is no plain tensor"
+    if free_unbacked_symbols([each for each in leaves if not isinstance(each, (int, float, torch.Size))]):
+        return "has a size that depends on a tensor's values"
+    return None
+
+
+def _is_arithmetic(node: Node) -> bool:
+    """Dynamo gives no example for some of its own arithmetic on sizes."""
+    inputs = [example(each) for each in node.all_input_nodes]
+    return bool(inputs) and all(each is None or isinstance(each, _NUMBERS) for each in inputs)

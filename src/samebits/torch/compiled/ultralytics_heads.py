@@ -1,0 +1,79 @@
+"""Ultralytics' anchors without a cache for each size, and its loop of NMS as `detect`, with the same bytes."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.detect.api import detect
+from samebits.torch.compiled.capture import THREAD
+from samebits.torch.compiled.known_code import Replacement, captured
+
+Original = Callable[..., Any]
+
+_ANY_OTHER = "classes", "multi_label", "rotated", "end2end", "return_idxs"
+
+
+def groups() -> list[list[Replacement]]:
+    head, nms = sys.modules.get("ultralytics.nn.modules.head"), sys.modules.get("ultralytics.utils.nms")
+    return [
+        [Replacement(getattr(head, "Detect", None), "_get_decode_boxes", _decode, "18fa26be"), Replacement(head, "make_anchors", _anchors, "e9c8f1f0")],
+        [Replacement(nms, "non_max_suppression", _suppress, "0e61833c")],
+    ]
+
+
+def _decode(original: Original, head: Any, *args: Any) -> Any:
+    """Comparing with the last call's shape would make a graph for each size."""
+    head.shape = None
+    return original(head, *args)
+
+
+def _anchors(original: Original, maps: Any, strides: Any, *args: Any) -> tuple[Tensor, Tensor]:
+    """The original reads each stride on the host."""
+    if not isinstance(maps, list) or not isinstance(strides, Tensor) or strides.device != maps[0].device:
+        return original(maps, strides, *args)
+    points, _ = original(maps, [1.0] * len(maps), *args)
+    spread = [strides[at].expand(each.size(2) * each.size(3), 1) for at, each in enumerate(maps)]
+    return points, torch.cat(spread).to(points.dtype)
+
+
+def _suppress(original: Original, prediction: Any, *args: Any, **kwargs: Any) -> Any:
+    options = _options(original, prediction, args, kwargs)
+    found = prediction[0] if isinstance(prediction, (list, tuple)) else prediction
+    is_plain = options["classes"] is None and not any(options[name] for name in _ANY_OTHER[1:])
+    is_usual = found.dtype is torch.float32 and found.size(-1) != 6 and found.numel() and options["max_det"] > 0
+    is_valid = all(0 <= options[name] <= 1 for name in ("conf_thres", "iou_thres"))
+    if not (is_plain and is_usual and is_valid and "torchvision" in sys.modules and THREAD.captures):
+        return original(prediction, *args, **kwargs)
+    names = "conf_thres", "iou_thres", "max_det", "max_nms"
+    settings = [*map(options.get, names), options["nc"] or found.size(1) - 4, options["max_wh"] * (not options["agnostic"])]
+    counts, rows = captured(_detect, _OWNER, found, sys.modules[original.__module__].xywh2xyxy, *settings)
+    return [rows[image, :count] for image, count in enumerate(counts.tolist())]
+
+
+_OWNER = torch.nn.Identity()
+_signature = functools.cache(inspect.signature)
+
+
+def _options(original: Original, prediction: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    bound = _signature(original).bind(prediction, *args, **kwargs)
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def _detect(
+    _: Any, prediction: Tensor, corners: Original, least: float, overlap: float, limit: int, top: int, classes: int, apart: int
+) -> tuple[Tensor, Tensor]:
+    """Boxes are moved apart by their class as in the original, since that rounds them."""
+    rows = prediction.mT
+    boxes, (scores, labels) = corners(rows[..., :4]), rows[..., 4 : 4 + classes].max(2, keepdim=True)
+    labels = labels.float()
+    passing = torch.where(scores > least, scores, -torch.inf)
+    limits = {"score_threshold": -1.0, "iou_threshold": overlap, "max_detections": limit, "pre_nms_top_k": top}
+    found = detect(boxes + labels * apart, passing, **limits)
+    table = torch.cat((boxes, scores, labels, rows[..., 4 + classes :]), 2)
+    return found.counts, table.gather(1, found.indices.clamp(min=0).unsqueeze(2).expand(-1, -1, table.size(2)))
