@@ -87,9 +87,8 @@ def patch_torchvision(*, warmup: bool = True) -> Patch:
 
 
 def _check(name: str, function: Any) -> None:
-    due = inspect.signature(getattr(stand_ins, name))
     fits = isinstance(function, types.FunctionType) and function.__closure__ is None
-    if not fits or list(inspect.signature(function).parameters) != list(due.parameters):
+    if not fits or inspect.getargs(function.__code__) != inspect.getargs(getattr(stand_ins, name).__code__):
         raise RuntimeError(
             f"{_TARGETS[name]}.{name} is not the function that samebits knows, so nothing was patched: "
             "torchvision has changed it, or another library has replaced it"

@@ -178,7 +178,8 @@ def _run(program: Program, *arguments: Any) -> Any:
     assert THREAD.captures is not None
     dispatch.intercept(True)
     try:
-        return running.run(program, THREAD.capture.loaded, THREAD.captures.workspace, arguments)
+        made = running.run(program, THREAD.capture.loaded, THREAD.captures.workspace, arguments)
+        return program.all_results(made, arguments)
     except (NotImplementedError, RuntimeError, ValueError, IndexError) as error:
         if isinstance(error, torch.OutOfMemoryError) or not program.is_pure:
             raise

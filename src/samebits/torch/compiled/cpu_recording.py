@@ -18,7 +18,7 @@ from samebits.runtime.cpu import team
 from samebits.torch.compiled import recording, steps
 from samebits.torch.compiled.nodes import tensors_of
 from samebits.torch.compiled.program import Program, Values
-from samebits.torch.compiled.recording import Replay, borrowed_storage, storage_address, values_for, viewing
+from samebits.torch.compiled.recording import Replay, borrowed_storage, storage_address, viewing
 
 ALIGNMENT = 64
 
@@ -73,7 +73,7 @@ class _Listener(Interpreter):
         given, result = self.fetch_args_kwargs_from_env(node), super().run_node(node)
         known = set(map(storage_address, tensors_of(given)))
         made = [storage_address(each) not in known for each in tensors_of(result)]
-        if any(made) or node.meta["writes"] or result is None:  # a view or a size stays as it is
+        if any(made) or node.meta["has_effect"]:  # a view or a size stays as it is
             fresh = list(itertools.compress(tensors_of(result), made))
             for each in {storage_address(each): each for each in fresh}.values():
                 self.allocated(each)
@@ -98,10 +98,10 @@ class Recorder(recording.Recorder):
         listener, inputs = _Listener(program), [each.clone() for each in inputs]
         for each in inputs:
             listener.allocated(each)
-        given, values = listener.slots(inputs), values_for(program, constants, inputs)
+        given = listener.slots(inputs)
         steps.THREAD.listener = listener
         try:
-            results = listener.run(*[values[name] for name in program.of_inputs.takes])
+            results = listener.run(*program.arguments(constants, inputs))
         finally:
             steps.THREAD.listener = None
         returned = listener.slots(list(results))

@@ -13,9 +13,11 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from samebits.torch.compiled import recording
+from samebits.torch.compiled.cuda_streams import SIDE_STREAMS, Measuring, Spreading
 from samebits.torch.compiled.nodes import tensors_of
 from samebits.torch.compiled.program import Program, Values
-from samebits.torch.compiled.recording import Replay, borrowed_storage, values_for, viewing
+from samebits.torch.compiled.recording import Replay, borrowed_storage, viewing
+from samebits.torch.mode import dispatch
 
 _WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape, torch.Tag.cudagraph_unsafe}
 _CAPTURING = threading.Lock()
@@ -27,7 +29,12 @@ class _Rehearsal(TorchDispatchMode):
     waits = False
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = operation(*args, **kwargs or {}), operation.overloadpacket.__name__
+        was_on, name = dispatch.is_intercepting(), operation.overloadpacket.__name__
+        dispatch.intercept(False)  # PyTorch has turned it on again, though this step has been through it
+        try:
+            result = operation(*args, **kwargs or {})
+        finally:
+            dispatch.intercept(was_on)
         tensors = tensors_of((args, kwargs, result))
         if any(each.is_cuda for each in tensors):
             if name.lstrip("_").startswith(("index_put", "unsafe_index")) or name == "index":
@@ -42,7 +49,8 @@ class _Pool:
     """Takes each graph's turn after the last, on whatever stream that ran."""
 
     def __init__(self, device: torch.device) -> None:
-        self.device, self.handle, self.capturing = device, torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
+        self.device, self.handle = device, torch.cuda.graph_pool_handle()
+        self.streams = [torch.cuda.Stream(device) for _ in range(1 + SIDE_STREAMS)]
         self.first: torch.cuda.CUDAGraph | None = None  # PyTorch ends a pool with its last graph
         self.largest: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
         self.last_used = torch.cuda.Event()
@@ -71,16 +79,16 @@ class Recorder(recording.Recorder):
         self, program: Program, constants: Values, inputs: Sequence[Tensor]
     ) -> tuple[Sequence[Any], Replay | None]:
         # On copies, laid out as the graph's will be, so that each kernel is loaded before the capture.
-        copies = [each.clone() for each in inputs]
+        measuring = Measuring(program.of_inputs.module)
         with _Rehearsal() as rehearsal:
-            results = program.of_inputs.run(values_for(program, constants, copies))
-        del copies
+            results = measuring.run(*program.arguments(constants, [each.clone() for each in inputs]))
+        measuring.env.clear()
         if rehearsal.waits:
             return results, None
         pool = self._pool_for(program, sum(each.nbytes for each in inputs))
         with _capturing(pool) as graph:
             given = [torch.empty_like(each) for each in inputs]
-            returned = program.of_inputs.run(values_for(program, constants, given))
+            returned = Spreading(measuring, pool.streams).run(*program.arguments(constants, given))
         replay = _Replay(_unowned(given), functools.partial(_run, graph, constants), _unowned(returned))
         replay.pool, pool.first = pool, pool.first or graph
         self.replays.add(replay)
@@ -109,7 +117,7 @@ class Recorder(recording.Recorder):
 @contextlib.contextmanager
 def _capturing(pool: _Pool) -> Iterator[torch.cuda.CUDAGraph]:
     graph = torch.cuda.CUDAGraph()
-    with _CAPTURING, torch.cuda.stream(pool.capturing), contextlib.ExitStack() as stack:
+    with _CAPTURING, torch.cuda.stream(pool.streams[0]), contextlib.ExitStack() as stack:
         if gc.isenabled():  # it might free another graph, which would spoil the capture
             gc.disable()
             stack.callback(gc.enable)

@@ -10,7 +10,7 @@ from torch.fx import Graph, GraphModule, Node
 from samebits.torch.compiled.aliases import Aliases, Stage, stage_of
 from samebits.torch.compiled.fusing import Fuser
 from samebits.torch.compiled.layouts import free_layouts
-from samebits.torch.compiled.nodes import UncapturedError, example, tensors_of, written_by
+from samebits.torch.compiled.nodes import UncapturedError, example, name_of, tensors_of, written_by
 from samebits.torch.compiled.tidying import tidy
 
 Values = dict[str, Any]
@@ -22,11 +22,9 @@ class Part(NamedTuple):
     takes: list[str]
     gives: list[str]
 
-    def run(self, values: Values) -> Sequence[Any]:
-        return self.module.forward(*[values[name] for name in self.takes])
-
     def extend(self, values: Values) -> Values:
-        return values | dict(zip(self.gives, self.run(values), strict=True))
+        found = self.module.forward(*[values[name] for name in self.takes])
+        return values | dict(zip(self.gives, found, strict=True))
 
 
 class Program:
@@ -37,6 +35,7 @@ class Program:
         tidy(graph)
         given = graph.find_nodes(op="placeholder")
         self.device = _device_of(graph, given)
+        self._passed_on = _take_out_given_results(graph, given)
         aliases = Aliases(graph, {node for node, flag in zip(given, is_weight, strict=True) if flag})
         self.is_pure = not any(aliases.memory[each].writers for each in given)
         self.can_replay = not any(
@@ -45,10 +44,30 @@ class Program:
         free_layouts(graph, aliases, frees_results)
         Fuser(graph, aliases).fuse()
         for node in reversed(graph.nodes):  # frees the fake tensors, once their users have been read
-            node.meta = {"stage": stage_of(node), "writes": bool(written_by(node))}
+            has_effect = bool(written_by(node)) or name_of(node) == "_assert_async"
+            node.meta = {"stage": stage_of(node), "has_effect": has_effect}
         self.of_weights, self.of_sizes, self.of_inputs = (_part(graph, stage) for stage in Stage)
         self.names = {stage: [each.name for each in given if stage_of(each) == stage] for stage in Stage}
         self.pick = {stage: _picker([stage_of(each) == stage for each in given]) for stage in Stage}
+
+    def arguments(self, constants: Values, inputs: Sequence[torch.Tensor]) -> list[Any]:
+        """For `of_inputs`."""
+        values = constants | dict(zip(self.names[Stage.INPUTS], inputs, strict=True))
+        return [values[name] for name in self.of_inputs.takes]
+
+    def all_results(self, made: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+        results = list(made)
+        for place, source in self._passed_on:
+            results.insert(place, given[source])
+        return results
+
+
+def _take_out_given_results(graph: Graph, given: list[Node]) -> list[tuple[int, int]]:
+    """For each result that is an argument itself, its place and the argument's."""
+    output = graph.output_node()
+    results: Any = output.args[0]
+    output.args = (tuple(each for each in results if each not in given),)
+    return [(place, given.index(each)) for place, each in enumerate(results) if each in given]
 
 
 def _picker(flags: list[bool]) -> Callable[[Sequence[Any]], Sequence[Any]]:

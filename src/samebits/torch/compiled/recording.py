@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.torch.compiled.aliases import Stage
+from samebits.torch.compiled import steps
 from samebits.torch.compiled.program import Program, Values
 
 
@@ -21,7 +21,7 @@ class Replay:
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Any]:
         for target, source in zip(self._inputs, inputs, strict=True):
-            target.copy_(source)
+            steps.copy_into(target, source)
         self._run()
         storages: dict[int, Any] = {}
         copies = []
@@ -32,7 +32,7 @@ class Replay:
                     storages[address] = result.untyped_storage().clone()
                 copies.append(viewing(storages[address], result))
             else:
-                copies.append(result.clone() if isinstance(result, Tensor) else result)
+                copies.append(steps.copy_of(result) if isinstance(result, Tensor) else result)
         return copies
 
     def drop(self) -> None:
@@ -56,10 +56,6 @@ class Recorder(abc.ABC):
         for replay in list(self.replays):
             replay.drop()
         self.replays.clear()
-
-
-def values_for(program: Program, constants: Values, inputs: Sequence[Tensor]) -> Values:
-    return constants | dict(zip(program.names[Stage.INPUTS], inputs, strict=True))
 
 
 def storage_address(tensor: Tensor) -> int:

@@ -19,7 +19,7 @@ from samebits.runtime.forking import load
 from samebits.thread_limit import get_num_threads
 from samebits.torch.compiled.aliases import Stage
 from samebits.torch.compiled.program import Program, Values
-from samebits.torch.compiled.recording import Recorder, Replay, values_for
+from samebits.torch.compiled.recording import Recorder, Replay
 
 MAX_SIZES = 32  # of one graph
 
@@ -77,7 +77,7 @@ class Loaded:
         # A second thread does not wait for a CPU's workspace, since it may have cores of its own.
         is_due = program.can_replay and size.is_recordable and not was_new
         if not (is_due and workspace.lock.acquire(program.device.type == "cuda")):
-            return program.of_inputs.run(values_for(program, size.constants, inputs))
+            return program.of_inputs.module.forward(*program.arguments(size.constants, inputs))
         try:
             if size.replay and size.replay.is_valid:
                 return size.replay(inputs)

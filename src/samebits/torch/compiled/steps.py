@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from samebits.core.host_memory import as_tensor, new_for_tensor
-from samebits.ops.chains.params import Ending, Layout, Links, order_of, result_layout, strides_in_order
+from samebits.ops.chains.params import MAX_DIMENSIONS, Ending, Layout, Links, order_of, result_layout, strides_in_order
 from samebits.ops.layers.params import Pair, Shape, dense_strides
 from samebits.ops.products.params import convolution, linear_map
 from samebits.runtime.forking import load
@@ -87,6 +87,19 @@ def chaining(links: Links) -> Step:
         return _chain_into(_new(result_layout(tuple(map(_layout, inputs))), inputs[0]), links, *inputs)
 
     return chain
+
+
+def copy_into(target: Tensor, source: Tensor) -> Tensor:
+    """Where it can, on our threads. PyTorch's would then spin beside them for milliseconds."""
+    if target.is_cpu and target.dtype is torch.float32 and target.ndim <= MAX_DIMENSIONS and target.numel():
+        return _chain_into(target, (), source)
+    return target.copy_(source)
+
+
+def copy_of(x: Tensor) -> Tensor:
+    if not x.is_cpu or x.dtype is not torch.float32:
+        return x.clone()
+    return copy_into(_new((tuple(x.shape), torch.empty_like(x, device="meta").stride()), x), x)
 
 
 def is_in_order(x: Tensor, order: Shape) -> bool:

@@ -17,6 +17,8 @@ _REFUSED = {
 }
 _IDLE = "_set_grad_enabled", "_log_api_usage_once", "_exit_autocast", "_enter_autocast"
 _WITHOUT_RESULT = "setitem", "_assert_async", "_assert_scalar", "_assert", "_check", "_assert_tensor_metadata"
+# With the place of the argument that lends it.
+_TAKE_A_TYPE = {"type_as": 1, "to": 1} | dict.fromkeys("new_empty new_full new_ones new_tensor new_zeros".split(), 0)
 _HOMES = "torch", "_operator", "math", "builtins"
 _NUMBERS = int, float, torch.SymInt, torch.SymFloat, torch.SymBool, torch.Size
 
@@ -31,9 +33,20 @@ def tidy(graph: Graph) -> None:
             raise UncapturedError("it turns autocast on")
         if name in _IDLE:
             graph.erase_node(node)
-        elif _is_idle_dropout(node):
+        elif _is_idle_dropout(node) or _is_idle_cast(node):
             node.replace_all_uses_with(node.args[0])  # type: ignore[arg-type]
             graph.erase_node(node)
+        elif node.op == "call_method" and name in _TAKE_A_TYPE:
+            _use_template(graph, node, _TAKE_A_TYPE[name])
+
+
+def _use_template(graph: Graph, node: Node, place: int) -> None:
+    """So that a constant stays one, though it takes its type and device from an activation."""
+    if isinstance(like := example(node.args[place]) if node.args[place:] else None, torch.Tensor):
+        with graph.inserting_before(node):
+            template = graph.call_function(torch.empty, (0,), {"dtype": like.dtype, "device": like.device})
+        template.meta["example_value"] = like.new_empty(0)
+        node.update_arg(place, template)
 
 
 def _is_idle_dropout(node: Node) -> bool:
@@ -41,6 +54,12 @@ def _is_idle_dropout(node: Node) -> bool:
         return False
     options = arguments(node, p=0.5, training=True, inplace=False)
     return options is not None and options["training"] is False
+
+
+def _is_idle_cast(node: Node) -> bool:
+    is_cast = node.op == "call_method" and node.target in ("to", "float", "type_as")
+    has_no_layout = "memory_format" not in node.kwargs and len(node.args) <= 3
+    return is_cast and has_no_layout and example(node) is example(node.args[0])
 
 
 def _reason_against(node: Node) -> str | None:

@@ -56,6 +56,7 @@ def groups() -> list[list[Replacement]]:
         [Replacement(detectors.FCOS, name, _of_levels, "17188486")],
         [Replacement(detectors.RetinaNet, name, _of_levels, "8fbb5616")],
         [Replacement(detectors.ssd.SSD, name, _of_classes, "322ae4fa")],
+        [Replacement(detectors.transform.GeneralizedRCNNTransform, "normalize", _normalize, "4bb05d6f")],
         [Replacement(detectors.transform, "resize_boxes", _resize_boxes, "6ad1de58")],
     ]
 
@@ -189,6 +190,15 @@ def _detect_in_classes(model: Any, logits: Tensor, codes: Tensor, anchors: Tenso
     scores = _by_label(scores.flatten(1), labels, classes)
     found = _suppressed(model, _rows(boxes, rows.flatten(1)), scores, sizes, model.detections_per_img)
     return found.counts, found.boxes, found.scores, found.labels + 1
+
+
+def _normalize(original: Original, transform: Any, image: Tensor) -> Tensor:
+    lists = transform.image_mean, transform.image_std
+    are_lists = all(isinstance(each, (list, tuple)) for each in lists)
+    if torch.compiler.is_dynamo_compiling() or image.dtype is not torch.float32 or not are_lists:
+        return original(transform, image)
+    mean, deviation = (_on_device((tuple(each),), image.device).view(-1, 1, 1) for each in lists)
+    return (image - mean) / deviation
 
 
 def _resize_boxes(original: Original, boxes: Tensor, original_size: Sequence[int], new_size: Sequence[int]) -> Tensor:

@@ -56,6 +56,8 @@ def install() -> None:
             dispatch.register(overload, _kernel(operation, _by_rule(operation, meaning)))
         elif meaning:
             dispatch.register(overload)
+        elif overload.startswith("samebits::"):  # under a dispatch mode, PyTorch cannot find a fallback
+            dispatch.register(overload, _other(dispatch.operation(overload)))
     dispatch.register_fallback(lambda operation, /, *args, **kwargs: _other(operation)(*args, **kwargs))
 
 

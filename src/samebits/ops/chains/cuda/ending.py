@@ -30,15 +30,15 @@ def ended(
     value: tl.tensor, columns: tl.tuple, residuals: tl.tuple, plan: tl.tuple, ACTIVATION: tl.constexpr
 ) -> tl.tensor:
     """`columns`, of the table, and `residuals` are each addresses and a mask."""
-    if plan.filters != 0:
-        scale = tl.load(columns[0], columns[1], 0)
-        shift = tl.load(columns[0] + plan.filters, columns[1], 0)
-        value = fma(value, scale, shift) + tl.load(columns[0] + 2 * plan.filters, columns[1], 0)
-    if plan.adds_before != 0:
-        value += tl.load(residuals[0], residuals[1], 0)
-    if plan.has_relu != 0:
-        value = tl.where(value <= 0.0, 0.0, value)
-    value = through(value, (value,), ACTIVATION)
-    if plan.adds_after != 0:
-        value += tl.load(residuals[0], residuals[1], 0)
-    return value
+    has_table = columns[1] & (plan.filters != 0)
+    scale = tl.load(columns[0], has_table, 0)
+    shift = tl.load(columns[0] + plan.filters, has_table, 0)
+    addend = tl.load(columns[0] + 2 * plan.filters, has_table, 0)
+    residual = tl.load(residuals[0], residuals[1] & (plan.adds_before + plan.adds_after != 0), 0)
+    value = tl.where(has_table, fma(value, scale, shift) + addend, value)
+    value = tl.where(plan.adds_before != 0, value + residual, value)
+    if len(ACTIVATION) == 0:
+        value = tl.where(value <= 0.0, tl.where(plan.has_relu != 0, 0.0, value), value)
+    else:
+        value = through(value, (value,), ACTIVATION)
+    return tl.where(plan.adds_after != 0, value + residual, value)

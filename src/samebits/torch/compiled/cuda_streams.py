@@ -1,0 +1,114 @@
+"""Spreads a program's small steps over several streams, so that its CUDA graph runs them side by side.
+
+The upper levels of a pyramid, or attention's three projections, each fill only a part of a GPU.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import GraphModule, Interpreter, Node
+
+from samebits.torch.compiled.nodes import tensors_of
+from samebits.torch.compiled.recording import storage_address
+
+SIDE_STREAMS = 3  # each has memory of its own
+MAX_SMALL_BYTES = 2**23  # of a result. A larger one fills the GPU
+
+
+class Measuring(Interpreter):
+    """Notes the bytes that each step makes. A view makes none."""
+
+    def __init__(self, module: GraphModule) -> None:
+        super().__init__(module)
+        self.extra_traceback = False
+        self.made: dict[Node, int] = {}
+
+    def run_node(self, node: Node) -> Any:
+        result = super().run_node(node)
+        if node.op.startswith("call"):
+            known = set(map(storage_address, tensors_of(self.fetch_args_kwargs_from_env(node))))
+            self.made[node] = sum(each.nbytes for each in tensors_of(result) if storage_address(each) not in known)
+        return result
+
+
+class _Done(NamedTuple):
+    """A step: its lane, its event, and for each lane how many steps are known to have ended with it."""
+
+    lane: int
+    event: Any
+    clock: tuple[int, ...]
+
+
+@dataclass
+class _Lane:
+    stream: Any
+    last: _Done
+    turn: int = 0
+    # PyTorch reuses memory in the order of its own stream. So what another lane reads is held meanwhile.
+    lent: list[tuple[torch.Tensor, _Done]] = field(default_factory=list)
+
+
+def _follows(clock: tuple[int, ...], step: _Done) -> bool:
+    return clock[step.lane] >= step.clock[step.lane]
+
+
+def _latest(steps: list[_Done]) -> tuple[int, ...]:
+    return tuple(map(max, zip(*(each.clock for each in steps), strict=True)))
+
+
+class Spreading(Interpreter):
+    """The first of the streams is the current one, which all others leave from and return to."""
+
+    def __init__(self, measured: Measuring, streams: list[Any]) -> None:
+        super().__init__(measured.module)
+        self.extra_traceback, self._made = False, measured.made
+        self._start = _Done(0, streams[0].record_event(), (1, *[0] * len(streams[1:])))
+        self._lanes = [_Lane(each, _Done(at, None, (0,) * len(streams))) for at, each in enumerate(streams)]
+        self._lanes[0].last = self._start
+        self._owners: dict[int, int] = {}  # by the address of a storage, as is the next
+        self._writers: dict[int, _Done] = {}
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().run(*args, **kwargs)
+        finally:
+            self._wait(self._lanes[0], [each.last for each in self._lanes])
+
+    def run_node(self, node: Node) -> Any:
+        has_effect = node.op.startswith("call") and node.meta["has_effect"]
+        if not (has_effect or self._made.get(node)):
+            return super().run_node(node)
+        read = tensors_of(self.fetch_args_kwargs_from_env(node))
+        before = [self._start, *(self._writers.get(storage_address(each), self._start) for each in read)]
+        if has_effect:  # a write waits for every earlier reader
+            before += [each.last for each in self._lanes]
+        place = 0 if has_effect or self._made[node] > MAX_SMALL_BYTES else self._free_lane(_latest(before))
+        lane = self._lanes[place]
+        clock = list(self._wait(lane, before))
+        with torch.cuda.stream(lane.stream):
+            result = super().run_node(node)
+        clock[place] += 1
+        lane.last = done = _Done(place, lane.stream.record_event(), tuple(clock))
+        lane.turn = 1 + max(each.turn for each in self._lanes)
+        for each in read:
+            if (owner := self._owners.get(storage_address(each), 0)) != place:
+                self._lanes[owner].lent.append((each, done))
+        known = set(map(storage_address, read))
+        made = set(map(storage_address, tensors_of(result))) - known
+        self._owners |= dict.fromkeys(made, place)
+        self._writers |= dict.fromkeys(made | known if has_effect else made, done)
+        return result
+
+    def _free_lane(self, clock: tuple[int, ...]) -> int:
+        """The first whose steps all come before this one anyway. Else the side lane that has rested longest."""
+        free = [at for at, each in enumerate(self._lanes) if _follows(clock, each.last)]
+        return free[0] if free else min(range(1, len(self._lanes)), key=lambda at: self._lanes[at].turn)
+
+    def _wait(self, lane: _Lane, steps: list[_Done]) -> tuple[int, ...]:
+        for step in dict.fromkeys(steps):
+            if not _follows(lane.last.clock, step):
+                lane.stream.wait_event(step.event)
+        clock = _latest([lane.last, *steps])
+        lane.lent = [each for each in lane.lent if not _follows(clock, each[1])]
+        return clock
