@@ -46,7 +46,7 @@ def _warm_calls(model: torch.nn.Module, images: torch.Tensor, peers: list[str]) 
             for _ in range(_WARM_UPS[device] if name == "reduce-overhead" or device == "cuda" else 1):
                 call()
             calls[name] = call
-        except Exception as error:  # noqa: BLE001, since a peer that fails is a finding
+        except Exception as error:
             print(f"{name} failed: {error!r:.300}", file=sys.stderr, flush=True)
     fast = samebits.torch.compile(model)
     for _ in range(_WARM_UPS[device]):
@@ -71,8 +71,9 @@ def measure(name: str, batch: int, device: str, peers: list[str], ready: Any, tu
     """Processes compile side by side, and are timed one by one once all are ready."""
     try:
         detector = DETECTORS[name]
-        model, images = detector.model(False, device), detector.images(False, batch).to(device)
+        model = detector.model(False, device)
         with torch.inference_mode():
+            images = detector.images(False, batch).to(device)
             calls = _warm_calls(model, images, peers)
             with samebits.torch.reproducible():
                 expected = _bytes(model(images))
@@ -112,7 +113,7 @@ def table(run: dict[str, Any]) -> str:
 
 def under_target(run: dict[str, Any]) -> list[str]:
     return [
-        f"{row['model']}, batch {row['batch']}: {speed_up(row, peer):.2f}x beside {peer}, under {missed[0]:g}x."
+        f"{row['model']}, batch {row['batch']}: {speed_up(row, peer):.2f}x {peer}, under {missed[0]:g}x."
         for row in run["rows"]
         for peer, goals in GOALS.get((run["device"], row["batch"]), {}).items()
         if peer in row["median_us"] and (missed := [goal for goal in goals if speed_up(row, peer) < goal])
@@ -120,18 +121,26 @@ def under_target(run: dict[str, Any]) -> list[str]:
 
 
 def main(
-    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cuda" if torch.cuda.is_available() else "cpu",
+    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cuda"
+    if torch.cuda.is_available()
+    else "cpu",
     model: Annotated[list[str] | None, typer.Option(help="Only this one. May be repeated.")] = None,
     batch: Annotated[list[int] | None, typer.Option(help="Only this size. May be repeated.")] = None,
     peer: Annotated[list[str] | None, typer.Option(help="Only this one. May be repeated.")] = None,
     jobs: Annotated[int, typer.Option(min=1, help="How many rows compile at once.")] = 1,
-    output: Annotated[Path, typer.Option(dir_okay=False, help="Where to save the data.")] = Path("compiled.json"),
+    output: Annotated[Path, typer.Option(dir_okay=False, help="Where to save the data.")] = Path(
+        "compiled.json"
+    ),
 ) -> None:
     """Prints each row as it is timed and a table at the end, and saves the rows as data."""
     for option, given, known in ("--model", model, DETECTORS), ("--peer", peer, PEERS[device]):
         if not set(given or ()) <= set(known):
             raise typer.BadParameter(f"choose from {', '.join(known)}", param_hint=option)
-    rows = list(itertools.product(model or [each for each in MODELS if DETECTORS[each].is_installed], batch or BATCHES))
+    rows = list(
+        itertools.product(
+            model or [each for each in MODELS if DETECTORS[each].is_installed], batch or BATCHES
+        )
+    )
     run = {"format_version": FORMAT_VERSION, **report.describe(device), "rows": []}
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager:

@@ -139,7 +139,5 @@ DETECTORS = {
     "RT-DETR": Detector("transformers", functools.partial(_transformer, "RTDetr"), full_size=(640, 640)),
     "YOLOS": Detector("transformers", functools.partial(_transformer, "Yolos"), full_size=(512, 672)),
     "YOLO11": Detector("ultralytics", functools.partial(Yolo, "yolo11{}.yaml"), full_size=(480, 640)),
-    "YOLO11-seg": Detector(
-        "ultralytics", functools.partial(Yolo, "yolo11{}-seg.yaml"), full_size=(480, 640)
-    ),
+    "YOLO11-seg": Detector("ultralytics", functools.partial(Yolo, "yolo11{}-seg.yaml"), full_size=(480, 640)),
 }

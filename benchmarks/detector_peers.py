@@ -69,7 +69,9 @@ def _session(module: nn.Module, images: Tensor) -> Callable[[Tensor], list[Tenso
     import onnxruntime
 
     with torch.inference_mode(False), torch.no_grad():
-        torch.onnx.export(module.eval(), (images.clone(),), graph := io.BytesIO(), dynamo=False, input_names=["x"])
+        torch.onnx.export(
+            module.eval(), (images.clone(),), graph := io.BytesIO(), dynamo=False, input_names=["x"]
+        )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(graph.getvalue(), options, ["CPUExecutionProvider"])
@@ -97,6 +99,11 @@ def _onnxruntime(model: nn.Module, images: Tensor) -> Call:
 
 
 PEERS: dict[str, dict[str, Callable[[nn.Module, Tensor], Call]]] = {
-    "cuda": {"default": _default, "float32": _float32, "reduce-overhead": _reduce_overhead, "float16": _float16},
+    "cuda": {
+        "default": _default,
+        "float32": _float32,
+        "reduce-overhead": _reduce_overhead,
+        "float16": _float16,
+    },
     "cpu": {"default": _default, "reduce-overhead": _reduce_overhead, "onnxruntime": _onnxruntime},
 }

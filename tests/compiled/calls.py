@@ -51,7 +51,9 @@ def log():
 
 
 def counting_replays():
-    return mock.patch.object(recording.Replay, "__call__", autospec=True, side_effect=recording.Replay.__call__)
+    return mock.patch.object(
+        recording.Replay, "__call__", autospec=True, side_effect=recording.Replay.__call__
+    )
 
 
 def values(*shape, seed=0, device="cpu"):

@@ -5,7 +5,6 @@ import random
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional as F  # noqa: N812
 from torchvision.models.resnet import Bottleneck
 from torchvision.ops import FrozenBatchNorm2d
 
@@ -17,14 +16,16 @@ from tests.mode.results import as_bytes
 # Each takes the model and two tensors of the input's shape, and gives another.
 MOVES = """
 m.conv(a); m.conv(b); m.point(a); m.depthwise(a); m.norm(a); m.frozen(a); m.line(a); m.norm(m.conv(a)).relu_()
-a + b; a - b; a * b; a / (b.abs() + 1); a + a; 1 - a; 2 / (a * a + 1); a / 3; a * 0.1; torch.add(a, b, alpha=3)
-a * m.gain; m.gain + a; a - m.gain.sigmoid(); a * m.line.bias; a / a.size(2); a + torch.arange(a.size(3), device=a.device)
-a.add_(b.clone()); a.mul_(0.5); a.relu_(); F.relu(a, True); F.silu(a, inplace=True); torch.relu_(a); a.clamp_(-1, 1)
-a.relu(); F.silu(a); F.gelu(a); F.relu6(a); F.leaky_relu(a, 0.1); F.hardswish(a); a.sigmoid(); a.clamp(0, 2); a.clamp(max=0)
-a.contiguous(); a.clone(); a.float(); a.detach(); F.dropout(a, 0.5, False); a.reshape(len(a), -1).view(a.shape); a.mT
-a.contiguous().view(-1).view(a.shape); a.flatten(2).unflatten(2, a.shape[2:]); torch.cat([a[:, :3], b[:, 3:]], 1)
-torch.cat(a.chunk(2, 2)[::-1], 2); F.max_pool2d(a, 3, 1, 1); a.softmax(1); torch.zeros(a.shape, device=a.device)
-a.max(1, keepdim=True)[0] + b; written(a, b); halved(a); a.contiguous(memory_format=torch.channels_last)
+a + b; a - b; a * b; a / (b.abs() + 1); a + a; 1 - a; 2 / (a * a + 1); a / 3; a * 0.1
+torch.add(a, b, alpha=3); a * m.gain; m.gain + a; a - m.gain.sigmoid(); a * m.line.bias; a / a.size(2)
+a + torch.arange(a.size(3), device=a.device); a.add_(b.clone()); a.mul_(0.5); a.relu_(); F.relu(a, True)
+F.silu(a, inplace=True); torch.relu_(a); a.clamp_(-1, 1); a.relu(); F.silu(a); F.gelu(a); F.relu6(a)
+F.leaky_relu(a, 0.1); F.hardswish(a); a.sigmoid(); a.clamp(0, 2); a.clamp(max=0); a.contiguous(); a.clone()
+a.float(); a.detach(); F.dropout(a, 0.5, False); a.reshape(len(a), -1).view(a.shape); a.mT
+a.contiguous().view(-1).view(a.shape); a.flatten(2).unflatten(2, a.shape[2:])
+torch.cat([a[:, :3], b[:, 3:]], 1); torch.cat(a.chunk(2, 2)[::-1], 2); F.max_pool2d(a, 3, 1, 1); a.softmax(1)
+torch.zeros(a.shape, device=a.device); a.max(1, keepdim=True)[0] + b; written(a, b); halved(a)
+a.contiguous(memory_format=torch.channels_last)
 """
 MOVES = [move for line in MOVES.strip().splitlines() for move in line.split("; ")]
 
@@ -56,7 +57,8 @@ def random_program(seed, length):
     for made in range(1, length):
         first, second = max(made - choose.choice([1, 1, 1, 2, 3]), 0), choose.randrange(made)
         lines += [f"a, b = v{first}, v{second}", f"v{made} = {choose.choice(MOVES)}"]
-    lines.append(f"return v{length - 1}, v{choose.randrange(length)}, sum([{', '.join(f'v{choose.randrange(length)}' for _ in range(4))}])")
+    some = [f"v{choose.randrange(length)}" for _ in range(5)]
+    lines.append(f"return v{length - 1}, {some[0]}, {' + '.join(some[1:])}")
     return "\n    ".join(lines)
 
 
@@ -73,11 +75,13 @@ def check(function, device, captured=True):
     return found, expected, replays.call_count
 
 
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed > 1)) for seed in range(120)])
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed > 1)) for seed in range(120)]
+)
 def test_random_programs(real_device, seed):
-    source, scope = random_program(seed, 24), dict(globals())
+    source, scope = random_program(seed, 24), globals() | {"F": nn.functional}
     print(source)
-    exec(source, scope)  # noqa: S102
+    exec(source, scope)
     found, expected, replays = check(scope["forward"], real_device)
     assert replays == 1
     assert [each.is_contiguous() for each in found] == [each.is_contiguous() for each in expected]
@@ -88,7 +92,9 @@ def test_a_bottleneck_is_three_steps_and_one_copy(real_device):
     fast = samebits.torch.compile(model)
     assert_as_in_mode(fast, model, values(1, 16, 5, 5, device=real_device))
     (program,) = fast._captures.of(model, capture.call_module).loaded
-    called = [node.target.__name__ for node in program.of_inputs.module.graph.nodes if node.op.startswith("call")]
+    called = [
+        node.target.__name__ for node in program.of_inputs.module.graph.nodes if node.op.startswith("call")
+    ]
     assert called == ["product"] * 3 + ["in_order"]
 
 
@@ -97,11 +103,16 @@ def test_a_write_to_the_input_or_a_buffer_happens_once_in_each_call(real_device)
         m.count += 1
         return m.conv(x.mul_(2)) * m.count
 
-    model, twin = (shuffled(Calling(counting, count=nn.Buffer(torch.zeros(())), **members())).to(real_device) for _ in "ab")
+    model, twin = (
+        shuffled(Calling(counting, count=nn.Buffer(torch.zeros(())), **members())).to(real_device)
+        for _ in "ab"
+    )
     fast = samebits.torch.compile(model)
     for _ in range(3):
         given, other = (values(1, 8, 6, 6, device=real_device) for _ in "ab")
-        assert as_bytes((fast(given), given, model.count)) == as_bytes((in_mode(twin, other), other, twin.count))
+        assert as_bytes((fast(given), given, model.count)) == as_bytes(
+            (in_mode(twin, other), other, twin.count)
+        )
 
 
 def test_results_that_are_views_of_one_another_stay_so(real_device):
@@ -115,7 +126,10 @@ def test_results_that_are_views_of_one_another_stay_so(real_device):
 
 
 def test_strides_that_the_code_reads_are_eagers(real_device):
-    check(lambda m, x: m.conv(x).as_strided((5, 5), (7, 2)) + m.conv(x).view(torch.int32)[0, 0, :5, :5], real_device)
+    check(
+        lambda m, x: m.conv(x).as_strided((5, 5), (7, 2)) + m.conv(x).view(torch.int32)[0, 0, :5, :5],
+        real_device,
+    )
 
 
 def test_a_step_that_waits_for_the_gpu_is_not_recorded_there(real_device):
@@ -152,4 +166,7 @@ def test_other_types(real_device, dtype):
 
 @pytest.mark.full
 def test_steps_that_dynamo_would_take_apart(real_device):
-    check(lambda m, x: m.conv(x).add_(x, alpha=0.3).addcmul_(x, x, value=0.7).addcdiv_(x, x * x + 1, value=3), real_device)
+    check(
+        lambda m, x: m.conv(x).add_(x, alpha=0.3).addcmul_(x, x, value=0.7).addcdiv_(x, x * x + 1, value=3),
+        real_device,
+    )

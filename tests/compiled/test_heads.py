@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -12,7 +13,8 @@ from torchvision.models.detection import rpn, transform
 from torchvision.models.detection.image_list import ImageList
 
 import samebits
-from samebits.torch.compiled import known_code, torchvision_heads
+from benchmarks.detector_models import DETECTORS
+from samebits.torch.compiled import known_code, torchvision_heads, torchvision_parts
 from samebits.torch.mode.context import watching
 from tests.compiled.calls import Calling, in_mode, log, shuffled, values
 from tests.devices import run_python
@@ -49,7 +51,12 @@ def of_regions(counts):
     def build(seed):
         heads = detection.FasterRCNN(backbone(), 4, box_detections_per_img=60).roi_heads
         regions = [boxes(count, seed=seed + count) for count in counts]
-        return heads, (scores(sum(counts), 4, seed=seed), codes(sum(counts), 16, seed=seed) * 5, regions, SIZES)
+        return heads, (
+            scores(sum(counts), 4, seed=seed),
+            codes(sum(counts), 16, seed=seed) * 5,
+            regions,
+            SIZES,
+        )
 
     return build
 
@@ -59,7 +66,11 @@ def of_levels(kind):
         model = kind(backbone(), 3, topk_candidates=30, detections_per_img=40, score_thresh=0.5)
         outputs = {
             name: [make(3, count, width, seed=seed + count + width) for count in LEVELS]
-            for name, make, width in [("cls_logits", scores, 3), ("bbox_regression", codes, 4), ("bbox_ctrness", scores, 1)]
+            for name, make, width in [
+                ("cls_logits", scores, 3),
+                ("bbox_regression", codes, 4),
+                ("bbox_ctrness", scores, 1),
+            ]
         }
         return model, (outputs, [[boxes(count, seed=image) for count in LEVELS] for image in range(3)], SIZES)
 
@@ -68,7 +79,9 @@ def of_levels(kind):
 
 def of_classes(seed):
     generator = detection.anchor_utils.DefaultBoxGenerator([[2]])
-    model = detection.ssd.SSD(backbone(), generator, (64, 64), 4, head=nn.Identity(), topk_candidates=20, score_thresh=0.25)
+    model = detection.ssd.SSD(
+        backbone(), generator, (64, 64), 4, head=nn.Identity(), topk_candidates=20, score_thresh=0.25
+    )
     outputs = {"cls_logits": scores(3, 50, 4, seed=seed), "bbox_regression": codes(3, 50, 4, seed=seed) * 5}
     return model, (outputs, list(boxes(3, 50, seed=seed)), SIZES)
 
@@ -89,7 +102,11 @@ def beside_the_loop(function, owner, make_inputs, device, is_captured):
     with log() as lines:
         for seed in range(4):
             inputs = moved(make_inputs(seed), device)
-            with contextlib.nullcontext() if is_captured else watching(lambda _, run, *arguments: run(*arguments)):
+            with (
+                contextlib.nullcontext()
+                if is_captured
+                else watching(lambda _, run, *arguments: run(*arguments))
+            ):
                 found = fast._run(function, owner, *inputs)
             assert as_bytes(found) == as_bytes(in_mode(function, owner, *inputs))
             counts += [len(each) for each in torch.utils._pytree.tree_leaves(found)]
@@ -118,28 +135,60 @@ def test_proposals(real_device, is_captured):
 
     def inputs(seed):
         sides = {"fine": 8, "coarse": 4}
-        parts = {name: (scores(3, 1, side, side, seed=seed), codes(3, 4, side, side, seed=seed)) for name, side in sides.items()}
+        parts = {
+            name: (scores(3, 1, side, side, seed=seed), codes(3, 4, side, side, seed=seed))
+            for name, side in sides.items()
+        }
         return torch.zeros(3, 3, 64, 64), {name: torch.cat(each, 1) for name, each in parts.items()}
 
     anchors = rpn.AnchorGenerator(((16,), (32,)), ((1.0,),) * 2)
-    network = rpn.RegionProposalNetwork(anchors, Given(), 0.7, 0.3, 8, 0.5, {"testing": 30}, {"testing": 20}, 0.4, 0.5)
+    network = rpn.RegionProposalNetwork(
+        anchors, Given(), 0.7, 0.3, 8, 0.5, {"testing": 30}, {"testing": 20}, 0.4, 0.5
+    )
+    anchors.set_cell_anchors(torch.float32, real_device)
     beside_the_loop(function, shuffled(network), inputs, real_device, is_captured)
 
 
-def test_resized_boxes(real_device):
+@pytest.mark.full
+def test_padded_proposals_change_nothing_and_no_hook_sees_them(real_device, monkeypatch):
+    monkeypatch.setattr(torchvision_parts, "PADS_ON", (real_device,))
+    detector, seen = DETECTORS["Faster R-CNN"], []
+    model, images = detector.model(True).to(real_device), detector.images(True, 2).to(real_device)
+    model.rpn.nms_thresh, model.roi_heads.score_thresh, model.roi_heads.detections_per_img = 0.0, 0.0, 500
+    model.rpn._post_nms_top_n["testing"] = 200
+    fast, expected = samebits.torch.compile(model), as_bytes(in_mode(model, images))
+    with mock.patch.object(torchvision_heads, "_trimmed", wraps=torchvision_heads._trimmed) as trimming:
+        assert [as_bytes(fast(images)) for _ in range(4)] == [expected] * 4
+    assert trimming.call_count == 4  # the detections alone
+    model.roi_heads.box_head.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    assert as_bytes(fast(images)) == as_bytes(in_mode(model, images))
+    assert seen[0] == seen[1] < 400
+
+
+def test_the_transform(real_device):
+    image, change = (
+        values(3, 9, 9, device=real_device),
+        transform.GeneralizedRCNNTransform(8, 8, [0.485, 0.456, 0.406], (0.229, 0.224, 3)),
+    )
     found = codes(500, 4, seed=0).to(real_device) * 100
     fast = samebits.torch.compile(nn.Identity())
 
     def resize():
-        return transform.resize_boxes(found, (800, 1066), (427, 641))
+        return transform.resize_boxes(found, (800, 1066), (427, 641)), change.normalize(image)
 
     assert as_bytes(fast._run(resize)) == as_bytes(in_mode(resize))
 
 
 def test_only_code_that_is_known_is_replaced(monkeypatch):
-    assert [each.name for group in torchvision_heads.groups() for each in group if not known_code.is_known(each)] == []
+    groups = *torchvision_heads.groups(), *torchvision_parts.groups()
+    assert [each.name for group in groups for each in group if not known_code.is_known(each)] == []
     monkeypatch.setattr(transform, "resize_boxes", lambda *_: "my own")
-    assert samebits.torch.compile(nn.Identity())._run(lambda: transform.resize_boxes(torch.ones(1, 4), (1, 1), (2, 2))) == "my own"
+    assert (
+        samebits.torch.compile(nn.Identity())._run(
+            lambda: transform.resize_boxes(torch.ones(1, 4), (1, 1), (2, 2))
+        )
+        == "my own"
+    )
 
 
 ULTRALYTICS = """
@@ -152,9 +201,11 @@ from tests.mode.results import as_bytes
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
 fast = samebits.torch.compile(torch.nn.Identity())
+settings = [{}, {"agnostic": True, "max_det": 7}, {"nc": 3, "max_nms": 40}]
 with log() as lines:
-    for options, seed in itertools.product([{}, {"agnostic": True, "max_det": 7}, {"nc": 3, "max_nms": 40}], range(3)):
-        rows = torch.cat([boxes(3, 200, seed=seed) * 1.01, scores(3, 200, 5, seed=seed).sigmoid()], 2).mT.to(device)
+    for options, seed in itertools.product(settings, range(3)):
+        parts = boxes(3, 200, seed=seed) * 1.01, scores(3, 200, 5, seed=seed).sigmoid()
+        rows = torch.cat(parts, 2).mT.to(device)
         call = lambda: nms.non_max_suppression(rows, 0.5, 0.3, **options)
         assert as_bytes(fast._run(call)) == as_bytes(in_mode(call))
 print(*set(lines))

@@ -18,7 +18,13 @@ from tests.mode.results import as_bytes
 
 
 def network(seed=0):
-    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.Conv2d(8, 4, 1), nn.GroupNorm(2, 4)
+    layers = (
+        nn.Conv2d(3, 8, 3),
+        nn.BatchNorm2d(8),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(8, 4, 1),
+        nn.GroupNorm(2, 4),
+    )
     return shuffled(nn.Sequential(*layers), seed)
 
 
@@ -79,7 +85,9 @@ def test_also_of_inference_tensors(real_device):
 def test_sizes_share_a_graph_and_old_ones_are_dropped(warm, monkeypatch):
     model, fast, image = warm
     monkeypatch.setattr(running, "MAX_SIZES", 3)
-    shapes = [(1, 3, 10 + step, 30 - 2 * step) for step in (3, 1, 0, 5, 2, 4, 3)] + [(count, 3, 8, 7) for count in (2, 4, 5)]
+    shapes = [(1, 3, 10 + step, 30 - 2 * step) for step in (3, 1, 0, 5, 2, 4, 3)] + [
+        (count, 3, 8, 7) for count in (2, 4, 5)
+    ]
     with log() as lines, counting_replays() as replays:
         for shape in shapes:
             for seed in range(3):
@@ -145,7 +153,7 @@ def test_it_stands_for_the_model(capsys):
     assert model.training
     assert_as_in_mode(fast.eval(), model, image)
     assert not fast(image).requires_grad
-    assert capsys.readouterr().err == "samebits: compiling Sequential. Later calls will not wait for this.\n"
+    assert capsys.readouterr().err == "samebits: compiling Sequential for inputs like these...\n"
     for twin in copy.deepcopy(fast), pickle.loads(pickle.dumps(fast)):
         assert type(twin) is type(fast)
         assert twin._model is not model

@@ -103,7 +103,13 @@ PRODUCTS = {
 }
 
 
-@pytest.mark.parametrize("ending", [pytest.param(each, marks=[pytest.mark.full_if_interpreted] * (at > 0)) for at, each in enumerate(ENDINGS)])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        pytest.param(each, marks=[pytest.mark.full_if_interpreted] * (at > 0))
+        for at, each in enumerate(ENDINGS)
+    ],
+)
 @pytest.mark.parametrize("name", PRODUCTS)
 @pytest.mark.parametrize("is_frozen", [False, pytest.param(True, marks=pytest.mark.full_if_interpreted)])
 def test_a_product_ends_in_its_steps(device, name, ending, is_frozen):
@@ -111,7 +117,11 @@ def test_a_product_ends_in_its_steps(device, name, ending, is_frozen):
     x, weight, filters = values(*shape), values(*weight_shape, seed=1), weight_shape[0]
     bias, mean, gain, shift = (hostile(filters, seed=seed) for seed in range(2, 6))
     variance, axis, cpu = values(filters).abs(), 1 if window else -1, torch.device("cpu")
-    product = (lambda: functional.conv2d(x, weight, bias, *window)) if window else lambda: functional.linear(x, weight, bias)
+    product = (
+        (lambda: functional.conv2d(x, weight, bias, *window))
+        if window
+        else lambda: functional.linear(x, weight, bias)
+    )
     residual = hostile(*product().shape, seed=6)
     with reproducible():
         y = product().movedim(axis, -1)

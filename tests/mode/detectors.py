@@ -18,7 +18,6 @@ from benchmarks.detector_models import DETECTORS, trained_detr
 from samebits.check.matching import Rows, partners
 from samebits.cli.demo import EXAMPLE
 from samebits.torch import reproducible
-from tests.compiled.calls import log
 from tests.mode.results import digest
 
 TRAINED = "trained DETR"
@@ -57,18 +56,6 @@ def digests(model, images, size, threads, grad_mode, layout):
         return [digest(each) for each in model(images[-size:].contiguous(memory_format=LAYOUTS[layout]))]
 
 
-def compiled_digests(model, images, sizes):
-    """For each batch size: step by step, while recording, and from the recording, with the images in turn."""
-    fast, found = samebits.torch.compile(model), {}
-    with log() as lines:
-        for size, turn in itertools.product(sizes, range(3)):
-            order = [1, 0] if turn == 1 else [0, 1]
-            each = dict(zip(order[-size:], map(digest, fast(images[order[-size:]])), strict=True))
-            if 1 in each:
-                found[f"compiled {size, turn}"] = [each[image] for image in sorted(each)]
-    return found, lines
-
-
 def beside_pytorch(model, images):
     """PyTorch goes first, so whatever the model keeps from that call must not reach the mode."""
     with torch.no_grad():
@@ -92,7 +79,7 @@ def beside_pytorch(model, images):
     }
 
 
-def findings(name, is_small, ways_by_device, compiled_sizes):
+def findings(name, is_small, ways_by_device):
     model, images = model_and_images(name, is_small)
     copies = {
         device: copy.deepcopy(model).to(device) if device != "cpu" else model for device in ways_by_device
@@ -101,9 +88,6 @@ def findings(name, is_small, ways_by_device, compiled_sizes):
     for device, ways in ways_by_device.items():
         for way in ways:
             found["digests"][f"{device} {way}"] = digests(copies[device], images.to(device), *way)
-        if compiled_sizes:
-            own, found["captures"] = compiled_digests(copies[device], images.to(device), compiled_sizes)
-            found["digests"] |= {f"{device} {way}": each for way, each in own.items()}
     return found
 
 
@@ -112,11 +96,10 @@ def main():
     parser.add_argument("names", nargs="+")
     parser.add_argument("--full-size", action="store_true")
     parser.add_argument("--every-way", action="store_true", help="on the CPU too")
-    parser.add_argument("--compiled", type=int, nargs="*", default=[], help="at these batch sizes")
     options = parser.parse_args()
     ways = {"cuda": [way for way in EVERY_WAY if way[1] == 4]} if torch.cuda.is_available() else {}
     ways["cpu"] = EVERY_WAY if options.every_way else FEW_WAYS
-    print(json.dumps({name: findings(name, not options.full_size, ways, options.compiled) for name in options.names}))
+    print(json.dumps({name: findings(name, not options.full_size, ways) for name in options.names}))
 
 
 if __name__ == "__main__":

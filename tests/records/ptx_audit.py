@@ -140,7 +140,10 @@ def launch_fused_steps():
     x, vector = torch.zeros(1, 16, 8, 8), torch.zeros(16, 1, 1)
     for names in LINKS_BY_CHAIN:
         steps.chaining(names)(x, *[vector] * sum(LINKS[name].operands for name in names))
-    for ending, terms in (Ending(True, Residual.BEFORE, "relu"), 16), (Ending(True, Residual.AFTER, "silu"), 1024):
+    for ending, terms in (
+        (Ending(True, Residual.BEFORE, "relu"), 16),
+        (Ending(True, Residual.AFTER, "silu"), 1024),
+    ):
         rows, weight = torch.zeros(16, terms), torch.zeros(terms, 16).T
         steps.multiplying(None, ending)(rows, weight, None, torch.zeros(3, 16), torch.zeros(16, 16))
 

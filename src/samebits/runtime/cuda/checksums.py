@@ -18,9 +18,11 @@ class Checksums:
     def __init__(self, parts: Sequence[tuple[int, int]], device: torch.device) -> None:
         """Each part is an address, and a count of 32-bit words."""
         self._table = torch.tensor([(*part, 0) for part in parts], device=device)
-        self._has_changed = torch.zeros(1, dtype=torch.int64, pin_memory=device.type == "cuda")
+        self._has_changed = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=device.type == "cuda")
         self._flag = self._has_changed.numpy()
-        noting, self._comparing = (Launch(_sum_parts, (len(parts), 1), 8, (each,), (BLOCK,)) for each in (0, 1))
+        noting, self._comparing = (
+            Launch(_sum_parts, (len(parts), 1), 8, (each,), (BLOCK,)) for each in (0, 1)
+        )
         noting(self._table, self._has_changed)
 
     def start_comparing(self) -> Callable[[], bool]:

@@ -13,12 +13,33 @@ from samebits.torch.compiled.spellings import readings
 
 # Whether these return their input's memory may depend on its strides.
 _MAYBE_VIEWS = frozenset(
-    """
-    reshape reshape_as flatten ravel contiguous to type type_as cpu cuda float double half bfloat16 long int
-    bool as_tensor asarray einsum meshgrid
-    """.split()
+    [
+        "reshape",
+        "reshape_as",
+        "flatten",
+        "ravel",
+        "contiguous",
+        "to",
+        "type",
+        "type_as",
+        "cpu",
+        "cuda",
+        "float",
+        "double",
+        "half",
+        "bfloat16",
+        "long",
+        "int",
+        "bool",
+        "as_tensor",
+        "asarray",
+        "einsum",
+        "meshgrid",
+    ]
 )
-_READ_STRIDES = frozenset("as_strided as_strided_copy as_strided_scatter stride storage_offset _unsafe_view".split())
+_READ_STRIDES = frozenset(
+    ["as_strided", "as_strided_copy", "as_strided_scatter", "stride", "storage_offset", "_unsafe_view"]
+)
 
 
 class Stage(enum.IntEnum):
@@ -59,7 +80,7 @@ def is_view_call(node: Node) -> bool:
 
 
 class Aliases:
-    """Making this also rewrites each in-place step whose old value nothing reads later, so that it can fuse."""
+    """Making this also rewrites each in-place step whose old value is not read later, so that it fuses."""
 
     def __init__(self, graph: Graph, weights: set[Node]) -> None:
         self.places = {node: place for place, node in enumerate(graph.nodes)}

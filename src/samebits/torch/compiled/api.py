@@ -15,7 +15,7 @@ from samebits.torch.mode.context import reproducible
 _SHARED = "_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"
 
 
-def compile(model: Module) -> Module:  # noqa: A001
+def compile(model: Module) -> Module:
     """A module with the same call as `model`, and exactly the bytes that it gives in `reproducible()`.
 
     The first call captures the model with Dynamo and fuses its steps, each with its own rounding. A size that
@@ -45,30 +45,44 @@ class Compiled(Module):
     def __init__(self, model: Module) -> None:
         own = vars(Module()) | {name: vars(model)[name] for name in _SHARED}
         del own["training"]
-        self.__dict__.update(own, _model=model, _captures=load("samebits.torch.compiled.capture").Captures(model))
+        self.__dict__.update(
+            own, _model=model, _captures=load("samebits.torch.compiled.capture").Captures(model)
+        )
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._model.training:
             raise RuntimeError(
-                f"samebits.torch.compile is for inference, and this {type(self._model).__name__} is in training "
-                "mode. Call .eval() on it, and train the model itself"
+                f"samebits.torch.compile is for inference, and this {type(self._model).__name__} is in "
+                "training mode. Call .eval() on it, and train the model itself"
             )
         return self._run(self._model, *args, **kwargs)
 
     @torch._disable_dynamo  # type: ignore[attr-defined]
     def _run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if torch.is_grad_enabled() and any(getattr(each, "requires_grad", 0) for each in tree_leaves((args, kwargs))):
+        if torch.is_grad_enabled() and any(
+            getattr(each, "requires_grad", 0) for each in tree_leaves((args, kwargs))
+        ):
             raise NotImplementedError(
-                "samebits.torch.compile gives no gradient, and an input requires one. Detach it, or call under "
-                "torch.no_grad()"
+                "samebits.torch.compile gives no gradient, and an input requires one. Detach it, or call "
+                "under torch.no_grad()"
             )
-        with torch.no_grad(), reproducible(), load("samebits.torch.compiled.interception").calling(self._captures):
+        with (
+            torch.no_grad(),
+            reproducible(),
+            load("samebits.torch.compiled.interception").calling(self._captures),
+        ):
             return function(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.__dict__["_model"], name)
-        is_method = inspect.ismethod(found) and found.__self__ is self._model
-        return functools.wraps(found)(functools.partial(self._run, found)) if is_method else found
+        if not (inspect.ismethod(found) and found.__self__ is self._model):
+            return found
+
+        @functools.wraps(found)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return self._run(lambda: getattr(self._model, name)(*args, **kwargs))  # the mode may replace it
+
+        return method
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._model, name, value)
@@ -87,7 +101,7 @@ class Compiled(Module):
         return self
 
     def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> "Compiled":
-        self._model._apply(fn)  # type: ignore[no-untyped-call]
+        self._model._apply(fn)
         self._captures.drop_moved()
         return self
 

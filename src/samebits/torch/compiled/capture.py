@@ -27,7 +27,7 @@ from samebits.torch.compiled.program import Program
 from samebits.torch.mode import dispatch, kernels
 from samebits.torch.mode.switches import replace
 
-MAX_GRAPHS = 8  # of one module. If it needs more, its children are captured instead
+MAX_GRAPHS = 16  # of one module. If it needs more, its children are captured instead
 LOG = logging.getLogger("samebits.compile")
 
 _DYNAMO_SETTINGS = {
@@ -57,10 +57,11 @@ class Captures:
         return own.get(function) or own.setdefault(function, Capture(module, function))
 
     def drop_moved(self) -> None:
-        self.workspace.clear()
+        self.workspace.wait()
         for own in list(self._by_module.values()):
             for capture in own.values():
                 running.drop_moved(capture.loaded)
+        self.workspace.free_unused()
 
 
 class _Thread(threading.local):
@@ -127,8 +128,15 @@ class Capture:
         module = self._module()
         assert module is not None
         for code in torch._guards.TracingContext.get().traced_code:
-            if not _ASKS_IF_COMPILING.isdisjoint(code.co_names) and not code.co_filename.startswith(_tested_folders()):
+            if not _ASKS_IF_COMPILING.isdisjoint(code.co_names) and not code.co_filename.startswith(
+                _tested_folders()
+            ):
                 raise UncapturedError(f"{code.co_qualname} asks whether it is being compiled")
+        if any(
+            type(each) not in (torch.Tensor, torch.nn.Parameter)
+            for each in filter(torch.is_tensor, arguments)
+        ):
+            raise UncapturedError("it takes a subclass of Tensor")
         buffers = set(map(id, module.buffers()))
         is_weight = [isinstance(each, torch.nn.Parameter) or id(each) in buffers for each in arguments]
         program = Program(_copy(graph), is_weight, self.frees_results)
@@ -148,7 +156,7 @@ def _tested_folders() -> tuple[str, ...]:
 
 def _is_usual_state() -> bool:
     """In any other, the mode raises, or something is watching its steps."""
-    is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+    is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
     is_watched = kernels.THREAD.watcher or torch._C._len_torch_dispatch_stack()
     return not (is_capturing or is_watched or kernels.is_refusing() or torch.is_grad_enabled())
 
@@ -157,7 +165,7 @@ def _trace(callback: Callable[..., Any], *args: Any) -> Any:
     if not THREAD.has_announced and THREAD.captures:
         THREAD.has_announced = True
         name = type(THREAD.captures.model).__name__
-        print(f"samebits: compiling {name}. Later calls will not wait for this.", file=sys.stderr, flush=True)
+        print(f"samebits: compiling {name} for inputs like these...", file=sys.stderr, flush=True)
     with _COMPILING, torch._dynamo.config.patch(_DYNAMO_SETTINGS), contextlib.ExitStack() as stack:
         # A fake tensor would compute with single numbers for real, by PyTorch's own arithmetic.
         replace(stack, [(fake_tensor, "CONSTANT_NUMEL_LIMIT", -1)])

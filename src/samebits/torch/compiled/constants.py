@@ -15,7 +15,11 @@ _PACKED: weakref.WeakValueDictionary[Any, Tensor] = weakref.WeakValueDictionary(
 def packed(weight: Tensor) -> Tensor:
     """With the terms in the order of their sum, and the filters side by side."""
     order = [2, 3, 1, 0] if weight.ndim == 4 else [1, 0]
-    new = weight.permute(order).clone(memory_format=torch.contiguous_format).movedim([*range(len(order))], order)
+    new = (
+        weight.permute(order)
+        .clone(memory_format=torch.contiguous_format)
+        .movedim([*range(len(order))], order)
+    )
     # A module has a graph for one image and another for several. They share the copy.
     old = _PACKED.get(key := (weight.device, weight.data_ptr(), weight.shape))
     if old is not None and torch.equal(old.view(torch.int32), new.view(torch.int32)):
@@ -42,6 +46,7 @@ def norm_factors(
 def ending_table(filters: int, device: torch.device, *rows: Tensor | None) -> Tensor:
     """Each row has one value, or one for each filter."""
     filled = [
-        number(idle, device) if row is None else row.reshape(-1) for idle, row in zip((1, -0.0, -0.0), rows, strict=True)
+        number(idle, device) if row is None else row.reshape(-1)
+        for idle, row in zip((1, -0.0, -0.0), rows, strict=True)
     ]
     return torch.stack([each.expand(filters) for each in filled])

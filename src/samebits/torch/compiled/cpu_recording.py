@@ -82,19 +82,25 @@ class _Listener(Interpreter):
         return result
 
 
-def _call(function: Callable[..., Any], made: list[bool], args: Any, kwargs: Any, targets: list[Tensor]) -> None:
+def _call(
+    function: Callable[..., Any], made: list[bool], args: Any, kwargs: Any, targets: list[Tensor]
+) -> None:
     result = function(*args, **kwargs)
     found = [result] if isinstance(result, Tensor) else tensors_of(result)
     for target, source in zip(targets, itertools.compress(found, made), strict=True):
         if size := target.untyped_storage().nbytes():
             # By storage, which keeps any strides. PyTorch's copy would wake its threads.
-            ctypes.memmove(storage_address(target), storage_address(source), min(size, source.untyped_storage().nbytes()))
+            ctypes.memmove(
+                storage_address(target), storage_address(source), min(size, source.untyped_storage().nbytes())
+            )
 
 
 class Recorder(recording.Recorder):
     _arena = torch.empty(0, dtype=torch.uint8)
 
-    def record(self, program: Program, constants: Values, inputs: Sequence[Tensor]) -> tuple[Sequence[Any], Replay]:
+    def record(
+        self, program: Program, constants: Values, inputs: Sequence[Tensor]
+    ) -> tuple[Sequence[Any], Replay]:
         listener, inputs = _Listener(program), [each.clone() for each in inputs]
         for each in inputs:
             listener.allocated(each)

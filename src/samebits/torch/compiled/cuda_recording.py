@@ -24,7 +24,7 @@ _CAPTURING = threading.Lock()
 
 
 class _Rehearsal(TorchDispatchMode):
-    """Looks for a step that waits for the GPU or reads the host's memory. A failed capture cannot be undone."""
+    """Finds a step that waits for the GPU or reads the host's memory. No failed capture can be undone."""
 
     waits = False
 
@@ -80,7 +80,7 @@ class Recorder(recording.Recorder):
     ) -> tuple[Sequence[Any], Replay | None]:
         # On copies, laid out as the graph's will be, so that each kernel is loaded before the capture.
         measuring = Measuring(program.of_inputs.module)
-        with _Rehearsal() as rehearsal:
+        with _Rehearsal() as rehearsal:  # type: ignore[no-untyped-call]
             results = measuring.run(*program.arguments(constants, [each.clone() for each in inputs]))
         measuring.env.clear()
         if rehearsal.waits:
@@ -95,7 +95,7 @@ class Recorder(recording.Recorder):
         return results, replay
 
     def _pool_for(self, program: Program, size: int) -> _Pool:
-        """A smaller size fits into the blocks of a larger. A larger one would add its own, so all start anew."""
+        """A smaller size fits into the blocks of a larger. A larger would add its own, so all start anew."""
         if self._pool and size > self._pool.largest.get(program, size):
             largest = self._pool.largest
             self.forget()
@@ -107,9 +107,11 @@ class Recorder(recording.Recorder):
             torch.cuda.empty_cache()  # the pool cannot take the blocks that steps outside it have left
         return pool
 
+    def wait(self) -> None:
+        if pool := self._pool:
+            pool.last_used.synchronize()
+
     def forget(self) -> None:
-        if self._pool:
-            self._pool.last_used.synchronize()
         super().forget()
         self._pool = None
 

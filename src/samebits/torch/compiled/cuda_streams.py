@@ -28,7 +28,9 @@ class Measuring(Interpreter):
         result = super().run_node(node)
         if node.op.startswith("call"):
             known = set(map(storage_address, tensors_of(self.fetch_args_kwargs_from_env(node))))
-            self.made[node] = sum(each.nbytes for each in tensors_of(result) if storage_address(each) not in known)
+            self.made[node] = sum(
+                each.nbytes for each in tensors_of(result) if storage_address(each) not in known
+            )
         return result
 
 
@@ -101,7 +103,7 @@ class Spreading(Interpreter):
         return result
 
     def _free_lane(self, clock: tuple[int, ...]) -> int:
-        """The first whose steps all come before this one anyway. Else the side lane that has rested longest."""
+        """The first whose steps all come before this one anyway, or the side lane that rested longest."""
         free = [at for at, each in enumerate(self._lanes) if _follows(clock, each.last)]
         return free[0] if free else min(range(1, len(self._lanes)), key=lambda at: self._lanes[at].turn)
 

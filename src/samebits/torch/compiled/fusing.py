@@ -110,7 +110,9 @@ class Fuser:
         return self._replaced.get(value, value)
 
     def _operand(self, value: Any, device: torch.device) -> Node:
-        is_tensor = isinstance(example(value), torch.Tensor) or (isinstance(value, Node) and example(value) is None)
+        is_tensor = isinstance(example(value), torch.Tensor) or (
+            isinstance(value, Node) and example(value) is None
+        )
         return self._current(value) if is_tensor else self._call(constants.number, value, device)
 
     def _ended_product(self, x: Node, product: _Product, links: list[Applied], last: Node) -> Node:
@@ -136,7 +138,9 @@ class Fuser:
             if not isinstance(example(value), torch.Tensor):
                 return not isinstance(value, Node) or example(value) is not None
             filter_axis, backwards = 2 if is_image else 0, sizes_of(value)[::-1]
-            return _is_constant(value) and all(size == 1 or at == filter_axis for at, size in enumerate(backwards))
+            return _is_constant(value) and all(
+                size == 1 or at == filter_axis for at, size in enumerate(backwards)
+            )
 
         def take(*names: str) -> tuple[Any, ...]:
             fits = links and links[0].link in names and all(map(is_by_filter, links[0].operands))
@@ -168,7 +172,9 @@ def _product_of(node: Node) -> _Product | None:
 def _extended(groups: dict[Node, _Group], node: Node, found: Readings) -> _Group:
     """The group of an argument that only this node reads, if there is one. Else a new group."""
     whole = [each for each in found if sizes_of(each) == sizes_of(node)]
-    free = [each for each in whole if each in groups and len(each.users) == nodes_in(node.args).count(each) == 1]
+    free = [
+        each for each in whole if each in groups and len(each.users) == nodes_in(node.args).count(each) == 1
+    ]
     source = max(free, key=lambda each: groups[each].product is not None) if free else [*whole, *found][0]
     group = groups.pop(source) if free else _Group(source)
     group.members.append(node)
@@ -195,7 +201,11 @@ def _take_rest(links: list[Applied], last: Node) -> tuple[Node | None, Ending]:
 def _first_chain(links: list[Applied]) -> list[Applied]:
     """Takes as many as one kernel can."""
     taken: list[Applied] = []
-    while links and len(taken) < MAX_LINKS and sum(len(each.operands) for each in (*taken, links[0])) <= MAX_OPERANDS:
+    while (
+        links
+        and len(taken) < MAX_LINKS
+        and sum(len(each.operands) for each in (*taken, links[0])) <= MAX_OPERANDS
+    ):
         taken.append(links.pop(0))
     return taken
 
@@ -205,4 +215,8 @@ def _concatenate_in_jobs(node: Node) -> None:
     options, parts = arguments(node, dim=0), node.args[:1]
     if options and type(options["dim"]) is int and isinstance(parts[0], (list, tuple)):  # noqa: SIM102
         if are_fusible(node, *parts[0]) and example(node).is_cpu:
-            node.target, node.args, node.kwargs = steps.concatenate, (*parts, options["dim"] % example(node).ndim), {}
+            node.target, node.args, node.kwargs = (
+                steps.concatenate,
+                (*parts, options["dim"] % example(node).ndim),
+                {},
+            )

@@ -10,12 +10,12 @@ import torch
 from torch._dynamo import eval_frame
 from torch.nn import Module
 
-from samebits.torch.compiled import torchvision_heads, ultralytics_heads
+from samebits.torch.compiled import torchvision_heads, torchvision_parts, ultralytics_heads
 from samebits.torch.compiled.capture import THREAD, Capture, Captures, call_module
 from samebits.torch.compiled.known_code import if_known
 from samebits.torch.mode.switches import Switches, replace
 
-_LIBRARIES = {"torchvision": torchvision_heads, "ultralytics": ultralytics_heads}
+_LIBRARIES = {"torchvision": (torchvision_heads, torchvision_parts), "ultralytics": (ultralytics_heads,)}
 
 
 class _CompiledCall:
@@ -24,7 +24,9 @@ class _CompiledCall:
     def __get__(self, module: Module | None, _: Any = None) -> Callable[..., Any] | None:
         if torch.compiler.is_dynamo_compiling() or THREAD.captures is None or THREAD.capture is not None:
             return None
-        if module is None or not (module._modules or module._parameters or type(module).__module__[:6] != "torch."):
+        if module is None or not (
+            module._modules or module._parameters or type(module).__module__[:6] != "torch."
+        ):
             return None
         return functools.partial(_capture_of(THREAD.captures, module), module)
 
@@ -35,21 +37,23 @@ def _capture_of(captures: Captures, module: Module) -> Capture:
         capture.is_new = False
         # A slice of a Sequential is a new module each time.
         is_passing = type(module) is torch.nn.Sequential and module not in {*captures.model.modules()}
-        capture.is_possible = not (is_passing or torchvision_heads.never_captures(module))
-        capture.frees_results = torchvision_heads.is_stock_backbone(module, captures.model)
+        capture.is_possible = not (is_passing or torchvision_parts.never_captures(module))
+        capture.frees_results = torchvision_parts.is_stock_backbone(module, captures.model)
     return capture
 
 
 def _past_the_stance(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """The mode has every other `torch.compile` run eagerly."""
-    return lambda callback: THREAD.capture.guarded(callback) if THREAD.capture and callback else original(callback)
+    return lambda callback: (
+        THREAD.capture.guarded(callback) if THREAD.capture and callback else original(callback)
+    )
 
 
 def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
     yield eval_frame, "_callback_from_stance", _past_the_stance(eval_frame._callback_from_stance)
-    for name, heads in _LIBRARIES.items():
-        if name in sys.modules:
-            for group in heads.groups():
+    for library, modules in _LIBRARIES.items():
+        for module in modules if library in sys.modules else ():
+            for group in module.groups():
                 yield from if_known(*group)
 
 

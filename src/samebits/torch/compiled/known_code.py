@@ -13,6 +13,8 @@ import torch
 
 from samebits.torch.compiled.capture import THREAD
 
+Original = Callable[..., Any]
+
 
 class Replacement(NamedTuple):
     owner: Any

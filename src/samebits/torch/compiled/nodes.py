@@ -14,7 +14,22 @@ from samebits.ops.chains.params import order_of
 from samebits.ops.layers.params import Shape
 
 IN_PLACE_OPERATORS = {
-    f"i{name}": name for name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+    f"i{name}": name
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "matmul",
+        "and",
+        "or",
+        "xor",
+        "lshift",
+        "rshift",
+    ]
 }
 
 _NOT_IN_PLACE = "and_", "or_", "not_", "is_"
@@ -61,7 +76,8 @@ def sizes_of(node: Node) -> tuple[Any, ...]:
 
 def strides_of(node: Node) -> Shape:
     """Those of the call that was captured."""
-    return tuple(each.node.hint if isinstance(each, torch.SymInt) else each for each in example(node).stride())
+    strides: Any = example(node).stride()
+    return tuple(getattr(getattr(each, "node", None), "hint", each) for each in strides)
 
 
 def memory_order(node: Node) -> Shape:

@@ -34,9 +34,10 @@ class Program:
         """`frees_results` if the caller takes them in any layout."""
         tidy(graph)
         given = graph.find_nodes(op="placeholder")
-        self.device = _device_of(graph, given)
+        self.device = _device_of(graph)
         self._passed_on = _take_out_given_results(graph, given)
-        aliases = Aliases(graph, {node for node, flag in zip(given, is_weight, strict=True) if flag})
+        weights = [node for node, flag in zip(given, is_weight, strict=True) if flag]
+        aliases = Aliases(graph, {node for node in weights if example(node).device == self.device})
         self.is_pure = not any(aliases.memory[each].writers for each in given)
         self.can_replay = not any(
             aliases.memory[each].is_laid_out and tensors_of(example(each)) for each in given
@@ -75,12 +76,12 @@ def _picker(flags: list[bool]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     return operator.itemgetter(*places) if places[1:] else lambda values: [values[each] for each in places]
 
 
-def _device_of(graph: Graph, given: list[Node]) -> torch.device:
-    devices = {tensor.device for node in given for tensor in tensors_of(example(node))}
-    devices = devices or {tensor.device for tensor in tensors_of([*map(example, graph.output_node().all_input_nodes)])}
-    if len(devices) != 1 or next(iter(devices)).type not in ("cpu", "cuda"):
-        raise UncapturedError("its tensors are not on one CPU or one GPU")
-    return devices.pop()
+def _device_of(graph: Graph) -> torch.device:
+    devices = {tensor.device for node in graph.nodes for tensor in tensors_of(example(node))}
+    others = devices - {torch.device("cpu")}
+    if len(others) > 1 or any(each.type != "cuda" for each in others):
+        raise UncapturedError("its tensors are on several GPUs, or on another kind of device")
+    return others.pop() if others else torch.device("cpu")
 
 
 def _stays_on(device: torch.device, graph: Graph) -> bool:

@@ -52,7 +52,11 @@ class Recorder(abc.ABC):
     ) -> tuple[Sequence[Any], Replay | None]:
         """This call's results, and a replay unless the program cannot have one."""
 
+    def wait(self) -> None:  # noqa: B027, since a CPU has nothing to wait for
+        """Until the last replay has ended."""
+
     def forget(self) -> None:
+        self.wait()
         for replay in list(self.replays):
             replay.drop()
         self.replays.clear()

@@ -45,10 +45,16 @@ class Workspace:
             self._recorders[device] = module.Recorder(device)
         return self._recorders[device]
 
-    def clear(self) -> None:
+    def wait(self) -> None:
+        """For the last replay, on whatever stream, before the constants that it reads are dropped."""
+        for recorder in list(self._recorders.values()):
+            recorder.wait()
+
+    def free_unused(self) -> None:
         with self.lock:
             for recorder in self._recorders.values():
-                recorder.forget()
+                if not recorder.replays:
+                    recorder.forget()
 
 
 class Loaded:
@@ -57,7 +63,10 @@ class Loaded:
     def __init__(self, program: Program, weights: Sequence[Tensor]) -> None:
         self._program, self._weights, self._places = program, weights, _places_of(weights)
         self._checksums = checksums_of(weights, program.device)  # first, so that no change falls between
-        self._constants = program.of_weights.extend(dict(zip(program.names[Stage.WEIGHTS], weights, strict=True)))
+        as_they_are = map(Tensor.detach, weights)  # a parameter can be given other memory
+        self._constants = program.of_weights.extend(
+            dict(zip(program.names[Stage.WEIGHTS], as_they_are, strict=True))
+        )
         self._sizes: OrderedDict[tuple[Any, ...], _Size] = OrderedDict()
         self._listing = threading.Lock()
         _finish(program.device)
@@ -72,7 +81,7 @@ class Loaded:
     def run(self, arguments: Sequence[Any], workspace: Workspace) -> Sequence[Any]:
         program = self._program
         inputs, sizes = program.pick[Stage.INPUTS](arguments), program.pick[Stage.SIZES](arguments)
-        size = self._size(inputs, sizes)
+        size = self._size(inputs, sizes, workspace)
         was_new, size.is_new = size.is_new, False
         # A second thread does not wait for a CPU's workspace, since it may have cores of its own.
         is_due = program.can_replay and size.is_recordable and not was_new
@@ -87,9 +96,13 @@ class Loaded:
         finally:
             workspace.lock.release()
 
-    def _size(self, inputs: Sequence[Tensor], sizes: Sequence[Any]) -> _Size:
+    def _size(self, inputs: Sequence[Tensor], sizes: Sequence[Any], workspace: Workspace) -> _Size:
         program = self._program
-        key = program.device.type == "cuda" or get_num_threads(), *sizes, *[(x.shape, x.stride()) for x in inputs]
+        key = (
+            program.device.type == "cuda" or get_num_threads(),
+            *sizes,
+            *[(x.shape, x.stride()) for x in inputs],
+        )
         with self._listing:
             if key in self._sizes:
                 self._sizes.move_to_end(key)
@@ -98,11 +111,14 @@ class Loaded:
             self._sizes[key] = size = _Size(program.of_sizes.extend(self._constants | given))
             _finish(program.device)
             if len(self._sizes) > MAX_SIZES:
+                workspace.wait()
                 self._sizes.popitem(last=False)
             return size
 
 
-def run(program: Program, loaded: dict[Program, Loaded], workspace: Workspace, arguments: Sequence[Any]) -> Any:
+def run(
+    program: Program, loaded: dict[Program, Loaded], workspace: Workspace, arguments: Sequence[Any]
+) -> Any:
     weights = program.pick[Stage.WEIGHTS](arguments)
     if (known := loaded.get(program)) and known.is_for(weights):
         has_changed = known.start_comparing()
@@ -114,10 +130,11 @@ def run(program: Program, loaded: dict[Program, Loaded], workspace: Workspace, a
             del results
         elif not has_changed():
             return known.run(arguments, workspace)
-    _finish(program.device)
+    workspace.wait()
     del known
     loaded.pop(program, None)
     drop_moved(loaded)
+    workspace.free_unused()
     loaded[program] = fresh = Loaded(program, weights)
     return fresh.run(arguments, workspace)
 
@@ -146,6 +163,6 @@ def checksums_of(weights: Sequence[Tensor], device: torch.device) -> Any:
 
 
 def _finish(device: torch.device) -> None:
-    """Another thread's stream may read what is made here, or still be reading what is dropped."""
+    """Another thread's stream may read what is made here."""
     if device.type == "cuda":
         torch.cuda.current_stream(device).synchronize()

@@ -91,10 +91,14 @@ def _of_function(node: Node, name: str) -> list[Applied] | None:
     if name == "hardtanh" and (options := arguments(node, min_val=-1.0, max_val=1.0, inplace=False)):
         return _clamping(options["min_val"], options["max_val"])
     if name == "leaky_relu" and (options := arguments(node, negative_slope=0.01, inplace=False)):
-        return [Applied(name, (options["negative_slope"],))] if _is_number(options["negative_slope"]) else None
+        return (
+            [Applied(name, (options["negative_slope"],))] if _is_number(options["negative_slope"]) else None
+        )
     if name == "gelu" and (options := arguments(node, approximate="none")):
         return [Applied("gelu" if options["approximate"] == "none" else "gelu_tanh")]
-    is_function = name in LINKS and not LINKS[name].operands and name != "softplus"  # whose rule has more steps
+    is_function = (
+        name in LINKS and not LINKS[name].operands and name != "softplus"
+    )  # whose rule has more steps
     return [Applied(name)] if is_function and arguments(node, inplace=False) else None
 
 

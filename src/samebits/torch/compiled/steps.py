@@ -11,7 +11,15 @@ import torch
 from torch import Tensor
 
 from samebits.core.host_memory import as_tensor, new_for_tensor
-from samebits.ops.chains.params import MAX_DIMENSIONS, Ending, Layout, Links, order_of, result_layout, strides_in_order
+from samebits.ops.chains.params import (
+    MAX_DIMENSIONS,
+    Ending,
+    Layout,
+    Links,
+    order_of,
+    result_layout,
+    strides_in_order,
+)
 from samebits.ops.layers.params import Pair, Shape, dense_strides
 from samebits.ops.products.params import convolution, linear_map
 from samebits.runtime.forking import load
@@ -78,7 +86,7 @@ def _chain_into(result: Tensor, links: Links, *inputs: Tensor) -> Tensor:
     elif links:
         backend.run(links, layouts, result, *inputs)
     else:
-        result.copy_(*inputs)
+        result.copy_(inputs[0])
     return result
 
 
@@ -129,8 +137,8 @@ def multiplying(window: Window | None, ending: Ending) -> Step:
     """A convolution, whose result is channels-last, or without a window a linear map."""
 
     def product(x: Tensor, weight: Tensor, bias: Optional, table: Optional, residual: Optional) -> Tensor:
-        shapes = x.shape, weight.shape, None if bias is None else bias.shape
-        params = linear_map(*shapes) if window is None else convolution(*shapes, *window, None)
+        shapes: list[Any] = [x.shape, weight.shape, None if bias is None else bias.shape]
+        params = linear_map(*shapes) if window is None else convolution(*[*shapes, *window, None])
         if window and (x.size(1) >= MIN_CHANNELS_TO_MOVE or window[3] > 1):
             x = in_order(x, _CHANNELS_LAST)
         layout = params.shape, dense_strides(params.shape, window is not None)

@@ -18,7 +18,9 @@ _REFUSED = {
 _IDLE = "_set_grad_enabled", "_log_api_usage_once", "_exit_autocast", "_enter_autocast"
 _WITHOUT_RESULT = "setitem", "_assert_async", "_assert_scalar", "_assert", "_check", "_assert_tensor_metadata"
 # With the place of the argument that lends it.
-_TAKE_A_TYPE = {"type_as": 1, "to": 1} | dict.fromkeys("new_empty new_full new_ones new_tensor new_zeros".split(), 0)
+_TAKE_A_TYPE = {"type_as": 1, "to": 1} | dict.fromkeys(
+    ["new_empty", "new_full", "new_ones", "new_tensor", "new_zeros"], 0
+)
 _HOMES = "torch", "_operator", "math", "builtins"
 _NUMBERS = int, float, torch.SymInt, torch.SymFloat, torch.SymBool, torch.Size
 
@@ -34,7 +36,7 @@ def tidy(graph: Graph) -> None:
         if name in _IDLE:
             graph.erase_node(node)
         elif _is_idle_dropout(node) or _is_idle_cast(node):
-            node.replace_all_uses_with(node.args[0])  # type: ignore[arg-type]
+            node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
         elif node.op == "call_method" and name in _TAKE_A_TYPE:
             _use_template(graph, node, _TAKE_A_TYPE[name])
@@ -68,7 +70,9 @@ def _reason_against(node: Node) -> str | None:
         if name in names.split():
             return reason
     home = getattr(node.target, "__module__", None) or "torch"
-    is_foreign = home.partition(".")[0] not in _HOMES or isinstance(node.target, torch._ops.HigherOrderOperator)
+    is_foreign = home.partition(".")[0] not in _HOMES or isinstance(
+        node.target, torch._ops.HigherOrderOperator
+    )
     if node.op in ("call_module", "get_attr") or (node.op == "call_function" and is_foreign):
         return "is not an operation of PyTorch"
     leaves: list[Any] = [each for each in tree_leaves(value) if isinstance(each, (torch.Tensor, *_NUMBERS))]

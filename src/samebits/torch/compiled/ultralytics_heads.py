@@ -1,9 +1,8 @@
-"""Ultralytics' anchors without a cache for each size, and its loop of NMS as `detect`, with the same bytes."""
+"""Ultralytics' anchors without a cache by size, and its loop of NMS as `detect`, with the same bytes."""
 
 import functools
 import inspect
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,19 +10,26 @@ from torch import Tensor
 
 from samebits.ops.detect.api import detect
 from samebits.torch.compiled.capture import THREAD
-from samebits.torch.compiled.known_code import Replacement, captured
-
-Original = Callable[..., Any]
+from samebits.torch.compiled.known_code import Original, Replacement, captured
 
 _ANY_OTHER = "classes", "multi_label", "rotated", "end2end", "return_idxs"
 
 
 def groups() -> list[list[Replacement]]:
     head, nms = sys.modules.get("ultralytics.nn.modules.head"), sys.modules.get("ultralytics.utils.nms")
+    backend = getattr(sys.modules.get("ultralytics.nn.autobackend"), "AutoBackend", None)
     return [
-        [Replacement(getattr(head, "Detect", None), "_get_decode_boxes", _decode, "18fa26be"), Replacement(head, "make_anchors", _anchors, "e9c8f1f0")],
+        [Replacement(backend, "warmup", _skip, "b56d4d10")],
+        [
+            Replacement(getattr(head, "Detect", None), "_get_decode_boxes", _decode, "18fa26be"),
+            Replacement(head, "make_anchors", _anchors, "e9c8f1f0"),
+        ],
         [Replacement(nms, "non_max_suppression", _suppress, "0e61833c")],
     ]
+
+
+def _skip(*_: Any, **__: Any) -> None:
+    """The warm-up would be captured too, and never run again."""
 
 
 def _decode(original: Original, head: Any, *args: Any) -> Any:
@@ -45,12 +51,18 @@ def _suppress(original: Original, prediction: Any, *args: Any, **kwargs: Any) ->
     options = _options(original, prediction, args, kwargs)
     found = prediction[0] if isinstance(prediction, (list, tuple)) else prediction
     is_plain = options["classes"] is None and not any(options[name] for name in _ANY_OTHER[1:])
-    is_usual = found.dtype is torch.float32 and found.size(-1) != 6 and found.numel() and options["max_det"] > 0
+    is_usual = (
+        found.dtype is torch.float32 and found.size(-1) != 6 and found.numel() and options["max_det"] > 0
+    )
     is_valid = all(0 <= options[name] <= 1 for name in ("conf_thres", "iou_thres"))
     if not (is_plain and is_usual and is_valid and "torchvision" in sys.modules and THREAD.captures):
         return original(prediction, *args, **kwargs)
     names = "conf_thres", "iou_thres", "max_det", "max_nms"
-    settings = [*map(options.get, names), options["nc"] or found.size(1) - 4, options["max_wh"] * (not options["agnostic"])]
+    settings = [
+        *map(options.get, names),
+        options["nc"] or found.size(1) - 4,
+        options["max_wh"] * (not options["agnostic"]),
+    ]
     counts, rows = captured(_detect, _OWNER, found, sys.modules[original.__module__].xywh2xyxy, *settings)
     return [rows[image, :count] for image, count in enumerate(counts.tolist())]
 
@@ -66,14 +78,29 @@ def _options(original: Original, prediction: Any, args: Any, kwargs: Any) -> dic
 
 
 def _detect(
-    _: Any, prediction: Tensor, corners: Original, least: float, overlap: float, limit: int, top: int, classes: int, apart: int
+    _: Any,
+    prediction: Tensor,
+    corners: Original,
+    least: float,
+    overlap: float,
+    limit: int,
+    top: int,
+    classes: int,
+    apart: int,
 ) -> tuple[Tensor, Tensor]:
     """Boxes are moved apart by their class as in the original, since that rounds them."""
     rows = prediction.mT
     boxes, (scores, labels) = corners(rows[..., :4]), rows[..., 4 : 4 + classes].max(2, keepdim=True)
     labels = labels.float()
     passing = torch.where(scores > least, scores, -torch.inf)
-    limits = {"score_threshold": -1.0, "iou_threshold": overlap, "max_detections": limit, "pre_nms_top_k": top}
+    limits: dict[str, Any] = {
+        "score_threshold": -1.0,
+        "iou_threshold": overlap,
+        "max_detections": limit,
+        "pre_nms_top_k": top,
+    }
     found = detect(boxes + labels * apart, passing, **limits)
     table = torch.cat((boxes, scores, labels, rows[..., 4 + classes :]), 2)
-    return found.counts, table.gather(1, found.indices.clamp(min=0).unsqueeze(2).expand(-1, -1, table.size(2)))
+    return found.counts, table.gather(
+        1, found.indices.clamp(min=0).unsqueeze(2).expand(-1, -1, table.size(2))
+    )

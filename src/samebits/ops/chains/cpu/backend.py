@@ -23,7 +23,7 @@ class _Blocks(NamedTuple):
     columns: int
     down: int
     along: int
-    count: int
+    total: int
 
 
 @planned
@@ -37,7 +37,7 @@ def job(links: Links, arrays: tuple[Layout, ...], most_threads: int) -> team.Job
     steps = [(address_of(name), LINKS[name].operands) for name in links] + [(0, 0)] * (MAX_LINKS - len(links))
     walk = Walk(sizes, (*strides, *[strides[0]] * (2 + MAX_OPERANDS - len(strides))))
     threads = min(max(math.prod(sizes) // VALUES_PER_THREAD, 1), most_threads)
-    return _run_blocks((walk, blocks, tuple(steps), len(links)), -(-blocks.count // BLOCKS_PER_TASK), threads)
+    return _run_blocks((walk, blocks, tuple(steps), len(links)), -(-blocks.total // BLOCKS_PER_TASK), threads)
 
 
 @outlined
@@ -82,7 +82,7 @@ def _densely(side: Any, rows: int, columns: int, spare: int) -> int:
 @team.shared
 def _run_blocks(plan: Any, arrays: Any, index: int, scratch: int) -> None:
     (sizes, strides), blocks, steps, links = plan
-    for block in range(index * BLOCKS_PER_TASK, min((index + 1) * BLOCKS_PER_TASK, blocks.count)):
+    for block in range(index * BLOCKS_PER_TASK, min((index + 1) * BLOCKS_PER_TASK, blocks.total)):
         rest, along = divmod(block, blocks.along)
         rest, down = divmod(rest, blocks.down)
         rest, third = divmod(rest, sizes[2])

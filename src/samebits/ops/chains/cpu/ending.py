@@ -37,7 +37,9 @@ def end_row(plan: EndingPlan, sums: int, table: int, residual: int, count: int, 
         at, left = first * SIZE, count - first
         value = read_first(blank, sums + at, left)
         if table:
-            value = fma(value, read_first(blank, table + at, left), read_first(blank, table + pitch + at, left))
+            value = fma(
+                value, read_first(blank, table + at, left), read_first(blank, table + pitch + at, left)
+            )
             value += read_first(blank, table + 2 * pitch + at, left)
         if plan.residual == _BEFORE:
             value += read_first(blank, residual + at, left)

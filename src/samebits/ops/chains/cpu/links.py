@@ -43,7 +43,9 @@ def address_of(name: str) -> int:
             elif is_binary:
                 value = formula(x, read_first(blank, a + at * SIZE, left))
             else:
-                value = formula(x, read_first(blank, a + at * SIZE, left), read_first(blank, b + at * SIZE, left))
+                value = formula(
+                    x, read_first(blank, a + at * SIZE, left), read_first(blank, b + at * SIZE, left)
+                )
             write_first(target + at * SIZE, one_nan(convert(value, blank)), left)
 
     return team.shared(link, f"link_{name}")((0,), 0, 1).words[0]

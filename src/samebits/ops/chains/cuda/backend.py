@@ -11,7 +11,7 @@ from samebits.ops.chains.params import LINKS, MAX_OPERANDS, Layout, Links, walk_
 from samebits.ops.layers.params import planned
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.indices import narrow, offset, reciprocal, split
-from samebits.runtime.cuda.launch import Kernel, Launch, blocks
+from samebits.runtime.cuda.launch import Integers, Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_number
 from samebits.runtime.cuda.vectors import VECTOR, are_multiples, is_aligned, tile_at
 
@@ -44,7 +44,13 @@ def _launch(links: Links, layouts: tuple[Layout, ...], aligned: tuple[bool, ...]
     ]
     width = VECTOR if runs[0] and not any(LINKS[name].in_float64 for name in links) else 1
     count, block = math.prod(sizes), 32 * WARPS * width
-    integers = count, sizes, tuple(map(reciprocal, sizes)), *strides, *strides[:1] * (_ARRAYS - len(strides))
+    integers: Integers = (
+        count,
+        sizes,
+        tuple(map(reciprocal, sizes)),
+        *strides,
+        *strides[:1] * (_ARRAYS - len(strides)),
+    )
     axes = max(sum(size > 1 for size in sizes), 1)
     constants = as_constant(links), tuple(each and width > 1 for each in runs), axes, width, block
     return Launch(_run_chain, (blocks(count, block), 1), WARPS, integers, constants)
@@ -65,7 +71,9 @@ def through(value: tl.tensor, operands: tl.tuple, LINKS: tl.constexpr) -> tl.ten
 
 
 @triton.jit
-def _locate(array: tl.tensor, strides: tl.tuple, place: tl.tuple, AXES: tl.constexpr, RUNS: tl.constexpr) -> tl.tuple:
+def _locate(
+    array: tl.tensor, strides: tl.tuple, place: tl.tuple, AXES: tl.constexpr, RUNS: tl.constexpr
+) -> tl.tuple:
     first, lane, inside, sizes, per_size = place
     at = offset(lane, strides[0])
     for axis in tl.static_range(AXES - 1):

@@ -102,7 +102,12 @@ def _plan(
 
 
 def _gemm_steps(
-    product: Product, aligned: tuple[bool, bool], w_type: torch.dtype, has_bias: bool, is_whole: bool, ending: Ending | None
+    product: Product,
+    aligned: tuple[bool, bool],
+    w_type: torch.dtype,
+    has_bias: bool,
+    is_whole: bool,
+    ending: Ending | None,
 ) -> _Steps:
     across, (x_is_aligned, w_is_aligned) = product.filters.y_stride != 1, aligned
     pack, w_runs = None, _w_runs(product) if w_is_aligned and product.term_stride is not None else ""
@@ -154,7 +159,9 @@ def _gemm_steps(
         tile.stages,
     )
     programs = grid[0] * grid[1] * product.batches, parts
-    launch = Launch(multiply_tiles, programs, tile.warps, (*product[:7], counts, end), constants, tile.registers)
+    launch = Launch(
+        multiply_tiles, programs, tile.warps, (*product[:7], counts, end), constants, tile.registers
+    )
     return _Steps(launch, pack, _adding(product, outputs, parts, has_bias, ending) if parts > 1 else None)
 
 
@@ -205,7 +212,9 @@ def _y_runs(product: Product, across: bool, outputs: int) -> bool:
     )
 
 
-def _adding(product: Product, outputs: int, parts: int, has_bias: bool, ending: Ending | None) -> tuple[Launch, Allocator]:
+def _adding(
+    product: Product, outputs: int, parts: int, has_bias: bool, ending: Ending | None
+) -> tuple[Launch, Allocator]:
     end, ends = ending_plan(ending, filters := product.group.size * product.filters.size)
     integers = outputs, parts, product.filters.y_stride, filters, int(has_bias), end
     launch = Launch(_add_pieces, (blocks(outputs, ADDING_BLOCK), 1), 4, integers, (*ends, ADDING_BLOCK))

@@ -1,0 +1,93 @@
+"""What `compile` costs in memory and in its first call: `python -m benchmarks.compile_costs --help`.
+
+Each measurement has a new process. On a CPU it reads the resident memory, which needs Linux.
+"""
+
+import ctypes
+import gc
+import multiprocessing
+import os
+import re
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+import typer
+
+import samebits
+from benchmarks.detector_models import DETECTORS, Yolo
+
+_CALLS = 4
+
+
+def _resident(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def _build(name: str, folder: str) -> None:
+    """Calibrating the weights runs the mode, and so would warm the caches."""
+    torch.save(
+        _network(DETECTORS[name].model(False, "cuda" if torch.cuda.is_available() else "cpu")).state_dict(),
+        Path(folder, "weights.pt"),
+    )
+
+
+def _network(model: torch.nn.Module) -> torch.nn.Module:
+    return model.network if isinstance(model, Yolo) else model
+
+
+def _measure(name: str, batch: int, device: str, is_compiled: bool, folder: str) -> dict[str, float]:
+    model = DETECTORS[name].build(False).eval()
+    _network(model).load_state_dict(torch.load(Path(folder, "weights.pt"), "cpu"))
+    model, images = model.to(device), DETECTORS[name].images(False, batch).to(device)
+    weights = sum(each.nbytes for each in model.state_dict().values())
+    gc.collect()
+    if device == "cpu":
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+    times, start = [], time.perf_counter()
+    call = samebits.torch.compile(model) if is_compiled else model
+    with torch.inference_mode():
+        for _ in range(_CALLS):
+            call(images)
+            torch.get_device_module(device).synchronize()
+            times.append(time.perf_counter() - start)
+    peaks = {"resident": _resident("VmHWM")}
+    if device == "cuda":
+        peaks = {"allocated": torch.cuda.max_memory_allocated(), "reserved": torch.cuda.max_memory_reserved()}
+    return {"first": times[0], "weights": weights, **peaks}
+
+
+def _in_new_process(function: Any, *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main(
+    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cuda"
+    if torch.cuda.is_available()
+    else "cpu",
+    model: Annotated[str, typer.Option(help="One of the detectors.")] = "Faster R-CNN",
+    batch: Annotated[int, typer.Option(min=1)] = 1,
+) -> None:
+    """Prints the first call's time, cold and warm, and the peak memory beside its limit."""
+    if model not in DETECTORS:
+        raise typer.BadParameter(f"choose from {', '.join(DETECTORS)}", param_hint="--model")
+    with tempfile.TemporaryDirectory() as folder:
+        _in_new_process(_build, model, folder)
+        os.environ.update(SAMEBITS_CACHE_DIR=f"{folder}/cpu", TRITON_CACHE_DIR=f"{folder}/cuda")
+        cold, warm, eager = (
+            _in_new_process(_measure, model, batch, device, each, folder) for each in (True, True, False)
+        )
+    print(f"{model}, batch {batch}. First call: {cold['first']:.0f} s cold, {warm['first']:.0f} s warm.")
+    for kind in list(warm)[2:]:
+        limit = 1.2 * eager[kind] + warm["weights"]
+        sizes = (f"{each / 1e6:,.0f} MB" for each in (warm[kind], eager[kind], limit))
+        print("Peak {} memory: {}, and {} in eager PyTorch. The limit is {}.".format(kind, *sizes))
+
+
+if __name__ == "__main__":
+    typer.run(main)
