@@ -40,6 +40,9 @@ def halved(a):
     return a + 1
 
 
+SCOPE = {"torch": torch, "F": nn.functional, "written": written, "halved": halved}
+
+
 def members():
     return {
         "conv": nn.Conv2d(8, 8, 3, padding=1),
@@ -79,7 +82,7 @@ def check(function, device, captured=True):
     "seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed > 1)) for seed in range(120)]
 )
 def test_random_programs(real_device, seed):
-    source, scope = random_program(seed, 24), globals() | {"F": nn.functional}
+    source, scope = random_program(seed, 24), dict(SCOPE)
     print(source)
     exec(source, scope)
     found, expected, replays = check(scope["forward"], real_device)
@@ -123,6 +126,13 @@ def test_results_that_are_views_of_one_another_stay_so(real_device):
     (whole, part, ones), _, replays = check(both, real_device)
     whole.zero_()
     assert (replays, part.any().item(), whole.is_contiguous(), ones.tolist()) == (1, False, True, [1, 1, 1])
+
+
+def test_a_constant_result_is_the_callers_own(real_device):
+    fast = samebits.torch.compile(Calling(lambda _, x: torch.arange(3.0).exp().to(x.device)))
+    with counting_replays() as replays:
+        found = [as_bytes(fast(torch.ones(1, device=real_device)).add_(1)) for _ in range(4)]
+    assert (found, replays.call_count) == ([found[0]] * 4, 2)
 
 
 def test_strides_that_the_code_reads_are_eagers(real_device):

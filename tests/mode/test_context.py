@@ -9,6 +9,7 @@ import torch
 import torchvision
 from torch import nn
 from torch.autograd import forward_ad
+from torch.utils.flop_counter import FlopCounterMode
 
 import samebits
 from samebits import thread_limit
@@ -264,3 +265,20 @@ def test_a_data_loader_runs_unless_it_shuffles():
         assert torch.equal(torch.cat(list(torch.utils.data.DataLoader(X, 4))), X)
         with pytest.raises(NotImplementedError, match="random"):
             list(torch.utils.data.DataLoader(X, 4, shuffle=True))
+
+
+def test_our_ops_run_under_a_dispatch_mode_too():
+    boxes = torch.tensor([[0.0, 0, 2, 2], [0, 0, 2, 1]])
+    with reproducible(), FlopCounterMode(display=False):
+        assert torch.ops.samebits.box_iou(boxes, boxes)[0, 1] == 0.5
+
+
+@pytest.mark.full
+def test_threads_may_be_the_first_to_enter_together():
+    program = """
+import samebits.torch, torch
+from concurrent.futures import ThreadPoolExecutor
+total = samebits.torch.reproducible()(lambda x: x.sum().item())
+print(*ThreadPoolExecutor(4).map(total, [torch.tensor([1e30, 1, -1e30])] * 4))
+"""
+    assert run_python("-c", program) == "1.0 1.0 1.0 1.0"

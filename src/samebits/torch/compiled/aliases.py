@@ -142,6 +142,12 @@ class Aliases:
         else:
             node.target = getattr(torch, name[:-1], None) or getattr(torch.nn.functional, name[:-1])
 
+    def _is_shared(self, result: Node) -> bool:
+        memory = self.memory[result]
+        return bool(tensors_of(example(result))) and (
+            memory.is_given or len({*memory.holders} & {*self.results}) > 1
+        )
+
     def _settle_layouts(self) -> None:
         for node, memory in self.memory.items():
             name = name_of(node)
@@ -149,12 +155,11 @@ class Aliases:
                 self.memory[node.all_input_nodes[0]].is_laid_out = True
             memory.is_laid_out |= bool(memory.writers)
         for node in self.results:
-            memory = self.memory[node]
-            memory.is_laid_out |= memory.is_given or len({*memory.holders} & {*self.results}) > 1
+            self.memory[node].is_laid_out |= self._is_shared(node)
 
     def _settle_stages(self, graph: Graph, weights: set[Node]) -> None:
-        """All that holds some memory waits for its last write. What is returned is made by each call."""
-        floors = {self.memory[each]: Stage.INPUTS for each in self.results if tensors_of(example(each))}
+        """All that holds some memory waits for its last write. Each call makes results that share memory."""
+        floors = {self.memory[each]: Stage.INPUTS for each in self.results if self._is_shared(each)}
         floors |= {each: Stage.INPUTS for each in self.memory.values() if each.is_given and each.writers}
         while True:
             for node in graph.nodes:

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import itertools
 import logging
+import operator
 import sys
 import threading
 import types
@@ -17,6 +18,7 @@ from typing import Any
 
 import torch
 import torch._dynamo
+from torch import _meta_registrations
 from torch._subclasses import fake_tensor
 from torch.fx import GraphModule
 from torch.nn import Module
@@ -38,6 +40,10 @@ _DYNAMO_SETTINGS = {
     "suppress_errors": False,
     "recompile_limit": MAX_GRAPHS,
 }
+_WHILE_TRACING = [
+    (fake_tensor, "CONSTANT_NUMEL_LIMIT", -1),  # or single numbers are computed now, by PyTorch's arithmetic
+    (_meta_registrations, "div_rtn", operator.floordiv),  # or a pool's odd sizes need other graphs
+]
 # These take the same arithmetic whether or not they are being compiled.
 _TESTED_PACKAGES = "torch", "torchvision", "transformers", "timm", "ultralytics", "samebits"
 _ASKS_IF_COMPILING = {"is_compiling", "is_dynamo_compiling", "is_torchdynamo_compiling"}
@@ -167,8 +173,7 @@ def _trace(callback: Callable[..., Any], *args: Any) -> Any:
         name = type(THREAD.captures.model).__name__
         print(f"samebits: compiling {name} for inputs like these...", file=sys.stderr, flush=True)
     with _COMPILING, torch._dynamo.config.patch(_DYNAMO_SETTINGS), contextlib.ExitStack() as stack:
-        # A fake tensor would compute with single numbers for real, by PyTorch's own arithmetic.
-        replace(stack, [(fake_tensor, "CONSTANT_NUMEL_LIMIT", -1)])
+        replace(stack, _WHILE_TRACING)
         try:
             return callback(*args)
         except Exception as error:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from samebits.torch.compiled import recording
-from samebits.torch.compiled.cuda_streams import SIDE_STREAMS, Measuring, Spreading
+from samebits.torch.compiled.cuda_streams import MAX_SMALL_BYTES, SIDE_STREAMS, Measuring, Spreading
 from samebits.torch.compiled.nodes import tensors_of
 from samebits.torch.compiled.program import Program, Values
 from samebits.torch.compiled.recording import Replay, borrowed_storage, viewing
@@ -53,6 +53,7 @@ class _Pool:
         self.streams = [torch.cuda.Stream(device) for _ in range(1 + SIDE_STREAMS)]
         self.first: torch.cuda.CUDAGraph | None = None  # PyTorch ends a pool with its last graph
         self.largest: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
+        self.widest = 0  # the bytes of a step's result
         self.last_used = torch.cuda.Event()
 
 
@@ -86,9 +87,12 @@ class Recorder(recording.Recorder):
         if rehearsal.waits:
             return results, None
         pool = self._pool_for(program, sum(each.nbytes for each in inputs))
+        # PyTorch reserves 22 MB for each stream, which a small model should not pay three times.
+        pool.widest = max(pool.widest, *measuring.made.values(), MAX_SMALL_BYTES)
+        streams = pool.streams[: 1 + pool.widest // MAX_SMALL_BYTES]
         with _capturing(pool) as graph:
             given = [torch.empty_like(each) for each in inputs]
-            returned = Spreading(measuring, pool.streams).run(*program.arguments(constants, given))
+            returned = Spreading(measuring, streams).run(*program.arguments(constants, given))
         replay = _Replay(_unowned(given), functools.partial(_run, graph, constants), _unowned(returned))
         replay.pool, pool.first = pool, pool.first or graph
         self.replays.add(replay)
@@ -97,10 +101,10 @@ class Recorder(recording.Recorder):
     def _pool_for(self, program: Program, size: int) -> _Pool:
         """A smaller size fits into the blocks of a larger. A larger would add its own, so all start anew."""
         if self._pool and size > self._pool.largest.get(program, size):
-            largest = self._pool.largest
+            old = self._pool
             self.forget()
             self._pool = _Pool(self.device)
-            self._pool.largest = largest
+            self._pool.largest, self._pool.widest = old.largest, old.widest
         self._pool = pool = self._pool or _Pool(self.device)
         if size > pool.largest.get(program, -1):
             pool.largest[program] = size

@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Interpreter, Node
 from samebits.torch.compiled.nodes import tensors_of
 from samebits.torch.compiled.recording import storage_address
 
-SIDE_STREAMS = 3  # each has memory of its own
+SIDE_STREAMS = 3
 MAX_SMALL_BYTES = 2**23  # of a result. A larger one fills the GPU
 
 

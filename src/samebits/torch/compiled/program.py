@@ -39,11 +39,11 @@ class Program:
         weights = [node for node, flag in zip(given, is_weight, strict=True) if flag]
         aliases = Aliases(graph, {node for node in weights if example(node).device == self.device})
         self.is_pure = not any(aliases.memory[each].writers for each in given)
-        self.can_replay = not any(
-            aliases.memory[each].is_laid_out and tensors_of(example(each)) for each in given
-        ) and _stays_on(self.device, graph)
+        can_copy = not any(aliases.memory[each].is_laid_out for each in given)
         free_layouts(graph, aliases, frees_results)
         Fuser(graph, aliases).fuse()
+        _copy_constant_results(graph)
+        self.can_replay = can_copy and _stays_on(self.device, graph)
         for node in reversed(graph.nodes):  # frees the fake tensors, once their users have been read
             has_effect = bool(written_by(node)) or name_of(node) == "_assert_async"
             node.meta = {"stage": stage_of(node), "has_effect": has_effect}
@@ -69,6 +69,16 @@ def _take_out_given_results(graph: Graph, given: list[Node]) -> list[tuple[int, 
     results: Any = output.args[0]
     output.args = (tuple(each for each in results if each not in given),)
     return [(place, given.index(each)) for place, each in enumerate(results) if each in given]
+
+
+def _copy_constant_results(graph: Graph) -> None:
+    """The caller may write to them."""
+    output = graph.output_node()
+    for node in output.all_input_nodes:
+        if stage_of(node) < Stage.INPUTS and isinstance(example(node), torch.Tensor):
+            with graph.inserting_before(output):
+                output.replace_input_with(node, copy := graph.call_method("clone", (node,)))
+            copy.meta = node.meta | {"stage": Stage.INPUTS}
 
 
 def _picker(flags: list[bool]) -> Callable[[Sequence[Any]], Sequence[Any]]:

@@ -25,7 +25,7 @@ from samebits.ops.products.params import convolution, linear_map
 from samebits.runtime.forking import load
 from samebits.thread_limit import get_num_threads
 
-MIN_CHANNELS_TO_MOVE = 8  # fewer are read as well from planes
+MIN_CHANNELS_TO_MOVE = 8  # a CPU reads fewer as well from planes
 
 Step = Callable[..., Tensor]
 Optional = Tensor | None
@@ -137,9 +137,9 @@ def multiplying(window: Window | None, ending: Ending) -> Step:
     """A convolution, whose result is channels-last, or without a window a linear map."""
 
     def product(x: Tensor, weight: Tensor, bias: Optional, table: Optional, residual: Optional) -> Tensor:
-        shapes: list[Any] = [x.shape, weight.shape, None if bias is None else bias.shape]
-        params = linear_map(*shapes) if window is None else convolution(*[*shapes, *window, None])
-        if window and (x.size(1) >= MIN_CHANNELS_TO_MOVE or window[3] > 1):
+        given: list[Any] = [x.shape, weight.shape, None if bias is None else bias.shape, *(window or ())]
+        params = linear_map(*given) if window is None else convolution(*given, None)  # type: ignore[call-arg]
+        if window and (x.is_cuda or x.size(1) >= MIN_CHANNELS_TO_MOVE or window[3] > 1):
             x = in_order(x, _CHANNELS_LAST)
         layout = params.shape, dense_strides(params.shape, window is not None)
         if residual is not None and not _has_layout(residual, layout):

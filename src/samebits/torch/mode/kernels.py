@@ -34,6 +34,7 @@ class _Thread(threading.local):
 
 
 THREAD = _Thread()
+_INSTALLING = threading.Lock()
 
 
 def meaning_of(overload: str) -> Rule | str | None:
@@ -46,9 +47,14 @@ def meaning_of(overload: str) -> Rule | str | None:
     return None
 
 
-@functools.cache
 def install() -> None:
     """None of it runs until a thread turns the key on."""
+    with _INSTALLING:
+        _register_all()
+
+
+@functools.cache
+def _register_all() -> None:
     for overload in dispatch.overloads():
         meaning = meaning_of(overload)
         if isinstance(meaning, Rule):
