@@ -30,6 +30,7 @@ GOALS = {
 }
 _TURNS = {"cpu": 3, "cuda": 25}
 _WARM_UPS = {"cpu": 2, "cuda": 4}
+_PAUSE = {"cpu": 0.3, "cuda": 0}  # seconds, for the last side's threads to stop spinning
 _THREADS = samebits.get_num_threads()
 
 
@@ -59,6 +60,7 @@ def _median_times(calls: dict[str, Call], device: str) -> tuple[dict[str, float]
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _, (name, call) in itertools.product(range(_TURNS[device]), calls.items()):
         torch.set_num_threads(_THREADS)  # Ultralytics sets another number
+        time.sleep(_PAUSE[device])
         start, result = time.perf_counter(), call()
         torch.get_device_module(device).synchronize()
         times[name].append(time.perf_counter() - start)

@@ -1,5 +1,6 @@
 """Whatever a model does with views and writes, each way of running its graph has the mode's bytes."""
 
+import math
 import random
 
 import pytest
@@ -135,6 +136,16 @@ def test_a_constant_result_is_the_callers_own(real_device):
     assert (found, replays.call_count) == ([found[0]] * 4, 2)
 
 
+@pytest.mark.full
+def test_a_constant_may_be_read(real_device):
+    def function(m, x):
+        y = m.conv(x) * (m.gain > 0).sum().item()
+        torch._check(torch.tensor(x.shape[2:], device=x.device).prod().item() == x[0, 0].numel())
+        return y
+
+    assert check(function, real_device)[2] == 1
+
+
 def test_strides_that_the_code_reads_are_eagers(real_device):
     check(
         lambda m, x: m.conv(x).as_strided((5, 5), (7, 2)) + m.conv(x).view(torch.int32)[0, 0, :5, :5],
@@ -152,6 +163,7 @@ def test_a_step_that_waits_for_the_gpu_is_not_recorded_there(real_device):
     [
         lambda m, x: m.conv(x) if x.sum() > 0 else m.point(x),
         lambda m, x: m.conv(x)[x > 0],
+        lambda m, x: m.conv(x) * (x > 0).sum().item(),
         lambda m, x: m.conv(x) * torch.tensor(0.1).exp().item(),
         lambda m, x: m.conv(x) * float(torch.tensor(0.6132).sin()),
         lambda m, x: m.conv(x) * (2 if torch.compiler.is_compiling() else 3),
@@ -180,3 +192,17 @@ def test_steps_that_dynamo_would_take_apart(real_device):
         lambda m, x: m.conv(x).add_(x, alpha=0.3).addcmul_(x, x, value=0.7).addcdiv_(x, x * x + 1, value=3),
         real_device,
     )
+
+
+@pytest.mark.full
+def test_floats_that_come_from_sizes_round_as_python_has_them(real_device):
+    def function(m, x):
+        side = m.conv(x).size(2)
+        tenth = side * 0.1
+        factors = tenth, tenth + 1000.0 - 1000.0, tenth * 3 * 7, side * 2.1, side / 49 * 49, side**-0.5
+        return [x.double() * each for each in (*factors, math.sqrt(side), int(tenth * 3 * 10))]
+
+    model = shuffled(Calling(function, **members())).to(real_device)
+    fast = samebits.torch.compile(model)
+    for side in range(3, 14):
+        assert_as_in_mode(fast, model, values(1, 8, side, 6, device=real_device))

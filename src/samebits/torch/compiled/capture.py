@@ -4,11 +4,9 @@ With graph breaks, Dynamo would run the code between graphs where the mode is of
 small function of a post-processing loop again for each count of boxes.
 """
 
-import contextlib
 import functools
 import itertools
 import logging
-import operator
 import sys
 import threading
 import types
@@ -17,37 +15,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch._dynamo
-from torch import _meta_registrations
-from torch._subclasses import fake_tensor
 from torch.fx import GraphModule
 from torch.nn import Module
 
-from samebits.torch.compiled import running
+from samebits.torch.compiled import dynamo_settings, running
 from samebits.torch.compiled.nodes import UncapturedError
 from samebits.torch.compiled.program import Program
 from samebits.torch.mode import dispatch, kernels
-from samebits.torch.mode.switches import replace
 
-MAX_GRAPHS = 16  # of one module. If it needs more, its children are captured instead
 LOG = logging.getLogger("samebits.compile")
 
-_DYNAMO_SETTINGS = {
-    "enable_dynamo_decompositions": False,  # some have other steps
-    "trace_numpy": False,  # which would run as PyTorch
-    "specialize_float": True,
-    "skip_nnmodule_hook_guards": False,
-    "suppress_errors": False,
-    "recompile_limit": MAX_GRAPHS,
-}
-_WHILE_TRACING = [
-    (fake_tensor, "CONSTANT_NUMEL_LIMIT", -1),  # or single numbers are computed now, by PyTorch's arithmetic
-    (_meta_registrations, "div_rtn", operator.floordiv),  # or a pool's odd sizes need other graphs
-]
 # These take the same arithmetic whether or not they are being compiled.
 _TESTED_PACKAGES = "torch", "torchvision", "transformers", "timm", "ultralytics", "samebits"
 _ASKS_IF_COMPILING = {"is_compiling", "is_dynamo_compiling", "is_torchdynamo_compiling"}
-_COMPILING = threading.RLock()
 _NUMBERS = itertools.count()
 
 
@@ -172,8 +152,7 @@ def _trace(callback: Callable[..., Any], *args: Any) -> Any:
         THREAD.has_announced = True
         name = type(THREAD.captures.model).__name__
         print(f"samebits: compiling {name} for inputs like these...", file=sys.stderr, flush=True)
-    with _COMPILING, torch._dynamo.config.patch(_DYNAMO_SETTINGS), contextlib.ExitStack() as stack:
-        replace(stack, _WHILE_TRACING)
+    with dynamo_settings.tracing():
         try:
             return callback(*args)
         except Exception as error:

@@ -7,14 +7,24 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
+from samebits.torch.compiled.aliases import Stage, stage_of
 from samebits.torch.compiled.nodes import UncapturedError, arguments, example, is_plain, name_of, tensors_of
 
-_REFUSED = {
-    "reads a tensor's values on the host": "item tolist _local_scalar_dense",
-    "changes a tensor's shape or memory in place": """
-        as_strided_ resize_ resize_as_ set_ squeeze_ swapaxes_ swapdims_ t_ transpose_ unsqueeze_ set_data
-        """,
-}
+_READ_VALUES = "item", "tolist", "_local_scalar_dense"
+_RESHAPE_IN_PLACE = [
+    "as_strided_",
+    "resize_",
+    "resize_as_",
+    "set_",
+    "set_data",
+    "squeeze_",
+    "swapaxes_",
+    "swapdims_",
+    "t_",
+    "transpose_",
+    "unsqueeze_",
+]
+_READS_VALUES = "reads a tensor's values on the host"
 _IDLE = "_set_grad_enabled", "_log_api_usage_once", "_exit_autocast", "_enter_autocast"
 _WITHOUT_RESULT = "setitem", "_assert_async", "_assert_scalar", "_assert", "_check", "_assert_tensor_metadata"
 # With the place of the argument that lends it.
@@ -42,6 +52,13 @@ def tidy(graph: Graph) -> None:
             _use_template(graph, node, _TAKE_A_TYPE[name])
 
 
+def refuse_waiting(graph: Graph) -> None:
+    """Once the stages are known. A constant's whole numbers may be read, as when a model checks its sizes."""
+    for node in graph.nodes:
+        if name_of(node) in _READ_VALUES and stage_of(node) == Stage.INPUTS:
+            raise UncapturedError(f"{name_of(node)} {_READS_VALUES}")
+
+
 def _use_template(graph: Graph, node: Node, place: int) -> None:
     """So that a constant stays one, though it takes its type and device from an activation."""
     if isinstance(like := example(node.args[place]) if node.args[place:] else None, torch.Tensor):
@@ -66,9 +83,10 @@ def _is_idle_cast(node: Node) -> bool:
 
 def _reason_against(node: Node) -> str | None:
     name, value = name_of(node), example(node)
-    for reason, names in _REFUSED.items():
-        if name in names.split():
-            return reason
+    if name in _READ_VALUES and example(node.args[0]).is_floating_point():
+        return _READS_VALUES
+    if name in _RESHAPE_IN_PLACE:
+        return "changes a tensor's shape or memory in place"
     home = getattr(node.target, "__module__", None) or "torch"
     is_foreign = home.partition(".")[0] not in _HOMES or isinstance(
         node.target, torch._ops.HigherOrderOperator
@@ -80,7 +98,7 @@ def _reason_against(node: Node) -> str | None:
         return "changes some state"
     if any(each.layout is not torch.strided or each.is_neg() or each.is_nested for each in tensors_of(value)):
         return "is no plain tensor"
-    if free_unbacked_symbols([each for each in leaves if not isinstance(each, (int, float, torch.Size))]):
+    if free_unbacked_symbols(tensors_of(value)):
         return "has a size that depends on a tensor's values"
     return None
 
