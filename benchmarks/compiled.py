@@ -28,7 +28,7 @@ GOALS = {
     ("cuda", 4): {"float32": (1.2, 1.7), "default": (0.7, 1)},
     ("cpu", 1): {"default": (0.8, 1.3)},
 }
-_TURNS = {"cpu": 3, "cuda": 25}
+_MIN_TURNS, _MAX_TURNS, _ENOUGH_SECONDS = 3, 25, 40
 _WARM_UPS = {"cpu": 2, "cuda": 4}
 _PAUSE = {"cpu": 0.3, "cuda": 0}  # seconds, for the last side's threads to stop spinning
 _THREADS = samebits.get_num_threads()
@@ -58,7 +58,11 @@ def _warm_calls(model: torch.nn.Module, images: torch.Tensor, peers: list[str]) 
 def _median_times(calls: dict[str, Call], device: str) -> tuple[dict[str, float], Any]:
     """Also our last result."""
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _, (name, call) in itertools.product(range(_TURNS[device]), calls.items()):
+    deadline = time.perf_counter() + _ENOUGH_SECONDS
+    turns = itertools.takewhile(
+        lambda turn: turn < _MIN_TURNS or time.perf_counter() < deadline, range(_MAX_TURNS)
+    )
+    for name, call in (each for _ in turns for each in calls.items()):
         torch.set_num_threads(_THREADS)  # Ultralytics sets another number
         time.sleep(_PAUSE[device])
         start, result = time.perf_counter(), call()

@@ -29,6 +29,7 @@ def _float32(model: nn.Module, images: Tensor) -> Call:
 
 
 def _with_options(model: Yolo, **options: Any) -> Yolo:
+    model.yolos[0].predictor = None  # which cannot be copied
     twin = copy.deepcopy(model)
     twin.options = options
     return twin
@@ -81,7 +82,7 @@ def _session(module: nn.Module, images: Tensor) -> Callable[[Tensor], list[Tenso
 def _onnxruntime(model: nn.Module, images: Tensor) -> Call:
     """torchvision's detectors are exported whole."""
     if isinstance(model, Yolo):
-        twin = copy.deepcopy(model)
+        twin = _with_options(model)
         with tempfile.TemporaryDirectory() as folder:
             twin.network.pt_path = Path(folder, "yolo.pt")
             size = {"imgsz": list(images.shape[2:]), "batch": len(images)}
