@@ -41,7 +41,7 @@ def _float16(model: nn.Module, images: Tensor) -> Call:
 
 
 def _reduce_overhead(model: nn.Module, images: Tensor) -> Call:
-    """Of the network, or of torchvision's backbone and dense heads, since graph breaks only slow it down."""
+    """Of the network, or of torchvision's backbone and heads, which have no graph break."""
     if isinstance(model, Yolo):
         return _default(_with_options(model, compile="reduce-overhead"), images)
     twin = copy.deepcopy(model)

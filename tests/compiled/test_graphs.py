@@ -119,6 +119,19 @@ def test_a_write_to_the_input_or_a_buffer_happens_once_in_each_call(real_device)
         )
 
 
+@pytest.mark.full
+def test_arguments_may_overlap_in_a_later_call(real_device):
+    def function(_, a, b):
+        twice = b * 2
+        a.add_(1)
+        return twice.relu()
+
+    model, (a, b) = Calling(function), values(2, 9, device=real_device)
+    fast = samebits.torch.compile(model)
+    fast(a.clone(), b.clone())
+    assert as_bytes(fast(a, a[:])) == as_bytes(in_mode(model, b.copy_(values(2, 9)[0]), b[:]))
+
+
 def test_results_that_are_views_of_one_another_stay_so(real_device):
     def both(m, x):
         y = m.conv(x)

@@ -217,4 +217,4 @@ def test_ultralytics_suppression(tmp_path):
     if not importlib.util.find_spec("ultralytics"):
         pytest.skip("Ultralytics is not installed")
     printed = run_python("-c", ULTRALYTICS, YOLO_OFFLINE="true", YOLO_CONFIG_DIR=tmp_path)
-    assert printed.splitlines()[-1] == "Identity.detect is captured"
+    assert printed.splitlines()[-1] == "Ultralytics.detect is captured"

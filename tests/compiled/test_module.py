@@ -71,6 +71,17 @@ def test_any_change_of_weights_shows_in_the_next_call(warm):
 
 
 @pytest.mark.full
+def test_so_does_another_shape_or_type_of_a_weight(warm):
+    model, fast, image = warm
+    model[3].weight.data = values(4, 8, 2, 2, device=image.device)
+    for _ in range(3):
+        assert_as_in_mode(fast, model, image)
+    model[3].half()
+    with pytest.raises(RuntimeError, match="float16"):
+        fast(image)
+
+
+@pytest.mark.full
 def test_also_of_inference_tensors(real_device):
     with torch.inference_mode():
         model, image = network().to(real_device), values(1, 3, 9, 9, device=real_device)

@@ -39,6 +39,7 @@ def test_public_names():
         "MultiScaleRoIAlign",
         "RoIAlign",
         "check_model",
+        "compile",
         "patch_torchvision",
         "reproducible",
     ]

@@ -90,12 +90,18 @@ class Aliases:
                 self._write_elsewhere(node)
             self._note(node)
         self.results = nodes.nodes_in(graph.output_node().args)
+        self._given_writers = [
+            each for memory in {*self.memory.values()} if memory.is_given for each in memory.writers
+        ]
         self._settle_layouts()
         self._settle_stages(graph, weights)
 
     def is_settled(self, node: Node) -> bool:
         """Whether nothing that it reads is written afterwards, so that it may run later."""
-        writers = [each for source in node.all_input_nodes for each in self.memory[source].writers]
+        read = [self.memory[each] for each in node.all_input_nodes]
+        writers = [each for memory in read for each in memory.writers]
+        if any(each.is_given for each in read):  # another call's arguments may overlap
+            writers += self._given_writers
         return all(self.places[each] < self.places[node] for each in writers)
 
     def note_view(self, node: Node, source: Node) -> None:

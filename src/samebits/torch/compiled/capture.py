@@ -12,6 +12,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -113,16 +114,7 @@ class Capture:
     def program(self, graph: GraphModule, arguments: Sequence[Any]) -> Program:
         module = self._module()
         assert module is not None
-        for code in torch._guards.TracingContext.get().traced_code:
-            if not _ASKS_IF_COMPILING.isdisjoint(code.co_names) and not code.co_filename.startswith(
-                _tested_folders()
-            ):
-                raise UncapturedError(f"{code.co_qualname} asks whether it is being compiled")
-        if any(
-            type(each) not in (torch.Tensor, torch.nn.Parameter)
-            for each in filter(torch.is_tensor, arguments)
-        ):
-            raise UncapturedError("it takes a subclass of Tensor")
+        _check_traced(torch._guards.TracingContext.get().traced_code, arguments)
         buffers = set(map(id, module.buffers()))
         is_weight = [isinstance(each, torch.nn.Parameter) or id(each) in buffers for each in arguments]
         program = Program(_copy(graph), is_weight, self.frees_results)
@@ -136,8 +128,15 @@ def _copy(module: GraphModule) -> torch.fx.Graph:
     return graph
 
 
-def _tested_folders() -> tuple[str, ...]:
-    return tuple(each for name in _TESTED_PACKAGES for each in getattr(sys.modules.get(name), "__path__", ()))
+def _check_traced(codes: Sequence[types.CodeType], arguments: Sequence[Any]) -> None:
+    tested = [each for name in _TESTED_PACKAGES for each in getattr(sys.modules.get(name), "__path__", ())]
+    for code in codes:
+        if _ASKS_IF_COMPILING & {*code.co_names} and not any(
+            map(Path(code.co_filename).is_relative_to, tested)
+        ):
+            raise UncapturedError(f"{code.co_qualname} asks whether it is being compiled")
+    if not {*map(type, filter(torch.is_tensor, arguments))} <= {torch.Tensor, torch.nn.Parameter}:
+        raise UncapturedError("it takes a subclass of Tensor")
 
 
 def _is_usual_state() -> bool:

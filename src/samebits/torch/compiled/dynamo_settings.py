@@ -22,6 +22,9 @@ _CONFIG = {
     "trace_numpy": False,  # which would run as PyTorch
     "specialize_float": True,
     "skip_nnmodule_hook_guards": False,
+    # With either, a weight could get another type or shape through `.data` unseen.
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "use_recursive_dict_tags_for_guards": False,
     "suppress_errors": False,
     "recompile_limit": MAX_GRAPHS,
 }

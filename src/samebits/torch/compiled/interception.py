@@ -37,7 +37,7 @@ def _capture_of(captures: Captures, module: Module) -> Capture:
         capture.is_new = False
         # A slice of a Sequential is a new module each time.
         is_passing = type(module) is torch.nn.Sequential and module not in {*captures.model.modules()}
-        capture.is_possible = not (is_passing or torchvision_parts.never_captures(module))
+        capture.is_possible = not (is_passing or any(map(torchvision_parts.never_captures, module.modules())))
         capture.frees_results = torchvision_parts.is_stock_backbone(module, captures.model)
     return capture
 

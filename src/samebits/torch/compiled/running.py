@@ -131,8 +131,9 @@ def run(
         elif not has_changed():
             return known.run(arguments, workspace)
     workspace.wait()
+    if known:  # the module's other graphs have the same old weights
+        loaded.clear()
     del known
-    loaded.pop(program, None)
     drop_moved(loaded)
     workspace.free_unused()
     loaded[program] = fresh = Loaded(program, weights)

@@ -1,5 +1,6 @@
 """Refuses the graphs that cannot be run as the mode would run their code, and drops what does nothing."""
 
+import re
 from typing import Any
 
 import torch
@@ -11,20 +12,10 @@ from samebits.torch.compiled.aliases import Stage, stage_of
 from samebits.torch.compiled.nodes import UncapturedError, arguments, example, is_plain, name_of, tensors_of
 
 _READ_VALUES = "item", "tolist", "_local_scalar_dense"
-_RESHAPE_IN_PLACE = [
-    "as_strided_",
-    "resize_",
-    "resize_as_",
-    "set_",
-    "set_data",
-    "squeeze_",
-    "swapaxes_",
-    "swapdims_",
-    "t_",
-    "transpose_",
-    "unsqueeze_",
-]
-_READS_VALUES = "reads a tensor's values on the host"
+_RESHAPE_IN_PLACE = re.compile(
+    "(as_strided|resize(_as)?|set|(un)?squeeze|swapaxes|swapdims|t|transpose)_|set_data"
+)
+_ON_THE_HOST = "reads a tensor's values on the host"
 _IDLE = "_set_grad_enabled", "_log_api_usage_once", "_exit_autocast", "_enter_autocast"
 _WITHOUT_RESULT = "setitem", "_assert_async", "_assert_scalar", "_assert", "_check", "_assert_tensor_metadata"
 # With the place of the argument that lends it.
@@ -56,7 +47,7 @@ def refuse_waiting(graph: Graph) -> None:
     """Once the stages are known. A constant's whole numbers may be read, as when a model checks its sizes."""
     for node in graph.nodes:
         if name_of(node) in _READ_VALUES and stage_of(node) == Stage.INPUTS:
-            raise UncapturedError(f"{name_of(node)} {_READS_VALUES}")
+            raise UncapturedError(f"{name_of(node)} {_ON_THE_HOST}")
 
 
 def _use_template(graph: Graph, node: Node, place: int) -> None:
@@ -84,8 +75,8 @@ def _is_idle_cast(node: Node) -> bool:
 def _reason_against(node: Node) -> str | None:
     name, value = name_of(node), example(node)
     if name in _READ_VALUES and example(node.args[0]).is_floating_point():
-        return _READS_VALUES
-    if name in _RESHAPE_IN_PLACE:
+        return _ON_THE_HOST
+    if _RESHAPE_IN_PLACE.fullmatch(name):
         return "changes a tensor's shape or memory in place"
     home = getattr(node.target, "__module__", None) or "torch"
     is_foreign = home.partition(".")[0] not in _HOMES or isinstance(

@@ -67,7 +67,11 @@ def _suppress(original: Original, prediction: Any, *args: Any, **kwargs: Any) ->
     return [rows[image, :count] for image, count in enumerate(counts.tolist())]
 
 
-_OWNER = torch.nn.Identity()
+class Ultralytics(torch.nn.Module):
+    """A capture belongs to a module, and their function has none."""
+
+
+_OWNER = Ultralytics()
 _signature = functools.cache(inspect.signature)
 
 
