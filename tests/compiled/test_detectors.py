@@ -5,7 +5,7 @@ import json
 import pytest
 
 from benchmarks.detector_models import DETECTORS
-from tests.devices import run_python
+from tests.devices import GPU, run_python
 from tests.mode import fingerprints
 from tests.mode.detectors import TRAINED
 
@@ -22,7 +22,8 @@ def check(name, size, *batches):
     own = [line for line in found["captures"] if not line.startswith(WRAPPERS)]
     assert own
     assert [line for line in own if not line.endswith(" is captured")] == []
-    assert found["unrecorded"] == []
+    # SSD makes its boxes on the host, and no CUDA graph can hold that.
+    assert found["unrecorded"] == ["DefaultBoxGenerator.call"] * ("SSD" in name and GPU.is_real)
 
 
 def test_a_small_detector():
