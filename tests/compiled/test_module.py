@@ -171,6 +171,25 @@ def test_it_stands_for_the_model(capsys):
         assert as_bytes(twin.state_dict()) == as_bytes(model.state_dict())
 
 
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model, _: torch.jit.script(model),
+        torch.jit.trace,
+        lambda model, image: torch.export.export(model, (image,)).module(),
+        lambda model, _: torch.compile(model).eval(),
+        lambda model, _: nn.Sequential(samebits.torch.compile(model), nn.SiLU()).eval(),
+    ],
+)
+def test_models_that_other_tools_have_made(change):
+    model = change(network(), image := values(1, 3, 9, 9))
+    fast = samebits.torch.compile(model)
+    for shift in range(3):
+        assert_as_in_mode(fast, model, image + shift)
+
+
 def test_its_other_methods_run_in_the_mode():
     class Summing(nn.Module):
         def total(self, x):

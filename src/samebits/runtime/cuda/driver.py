@@ -29,6 +29,7 @@ _CONFIG = "7IP16x"  # CUlaunchConfig: grid, block, shared bytes, stream, and no 
 _NO_CONTEXT, _OUT_OF_MEMORY = 201, 2
 _MAX_DYNAMIC_SHARED_BYTES = 8
 _PORTABLE_AND_MAPPED = 3
+_NON_BLOCKING = 1
 
 
 def _new_parts(parameters: int) -> tuple[Any, Any]:
@@ -123,6 +124,14 @@ def wait(device: int) -> None:
         _call(device, "cuStreamSynchronize", ctypes.c_void_p(_stream_of(device)))
     else:
         torch.cuda.current_stream(device).synchronize()
+
+
+def new_stream(device: int) -> torch.cuda.Stream:
+    """One that nobody else has, unlike PyTorch's, which it hands out in turn. It is never freed."""
+    stream = ctypes.c_void_p()
+    with torch.cuda.device(device):
+        _call(device, "cuStreamCreate", ctypes.byref(stream), _NON_BLOCKING)
+    return torch.cuda.get_stream_from_external(stream.value or 0, device)
 
 
 def new_host_word(device: int) -> ctypes.c_int64:

@@ -43,14 +43,14 @@ class Compiled(Module):
     """It has the model's own tables of weights and children, so the names in a `state_dict` stay."""
 
     def __init__(self, model: Module) -> None:
-        own = vars(Module()) | {name: vars(model)[name] for name in _SHARED}
+        own = vars(Module()) | {name: getattr(model, name) for name in _SHARED}
         del own["training"]
         self.__dict__.update(
             own, _model=model, _captures=load("samebits.torch.compiled.capture").Captures(model)
         )
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._model.training:
+        if self._model.training and "eval" not in vars(self._model):  # an exported one cannot leave it
             raise RuntimeError(
                 f"samebits.torch.compile is for inference, and this {type(self._model).__name__} is in "
                 "training mode. Call .eval() on it, and train the model itself"

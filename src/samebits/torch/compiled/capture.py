@@ -171,8 +171,9 @@ def _run(program: Program, *arguments: Any) -> Any:
     try:
         made = running.run(program, THREAD.capture.loaded, THREAD.captures.workspace, arguments)
         return program.all_results(made, arguments)
-    except (NotImplementedError, RuntimeError, ValueError, IndexError) as error:
-        if isinstance(error, torch.OutOfMemoryError) or not program.is_pure:
+    except (RuntimeError, ValueError, IndexError) as error:
+        is_refusal = isinstance(error, NotImplementedError)
+        if isinstance(error, torch.OutOfMemoryError) or not (program.is_pure or is_refusal):
             raise
         raise UncapturedError(f"its graph raised {error!r}") from error  # the mode's error names the module
     finally:

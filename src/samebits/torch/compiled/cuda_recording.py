@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from samebits.runtime.cuda import driver
 from samebits.torch.compiled import recording
 from samebits.torch.compiled.cuda_streams import MAX_SMALL_BYTES, SIDE_STREAMS, Measuring, Spreading
 from samebits.torch.compiled.nodes import tensors_of
@@ -45,12 +46,18 @@ class _Rehearsal(TorchDispatchMode):
         return result
 
 
+@functools.cache
+def _streams_of(device: torch.device) -> list[torch.cuda.Stream]:
+    """Another thread's work on one of these would be captured too."""
+    return [driver.new_stream(device.index) for _ in range(1 + SIDE_STREAMS)]
+
+
 class _Pool:
     """Takes each graph's turn after the last, on whatever stream that ran."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.handle = device, torch.cuda.graph_pool_handle()
-        self.streams = [torch.cuda.Stream(device) for _ in range(1 + SIDE_STREAMS)]
+        self.streams = _streams_of(device)
         self.first: torch.cuda.CUDAGraph | None = None  # PyTorch ends a pool with its last graph
         self.largest: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
         self.widest = 0  # the bytes of a step's result

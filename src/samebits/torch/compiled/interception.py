@@ -24,11 +24,14 @@ class _CompiledCall:
     def __get__(self, module: Module | None, _: Any = None) -> Callable[..., Any] | None:
         if torch.compiler.is_dynamo_compiling() or THREAD.captures is None or THREAD.capture is not None:
             return None
-        if module is None or not (
-            module._modules or module._parameters or type(module).__module__[:6] != "torch."
-        ):
+        if module is None or _is_one_plain_step(module):
             return None
         return functools.partial(_capture_of(THREAD.captures, module), module)
+
+
+def _is_one_plain_step(module: Module) -> bool:
+    """Such as `ReLU`, which would gain nothing."""
+    return type(module).__module__.startswith("torch.nn.") and not (module._modules or module._parameters)
 
 
 def _capture_of(captures: Captures, module: Module) -> Capture:

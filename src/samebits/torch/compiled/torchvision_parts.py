@@ -39,7 +39,7 @@ def never_captures(module: Module) -> bool:
 
 def is_stock_backbone(module: Module, model: Module) -> bool:
     """Whether only torchvision's own heads read its maps. They take any layout."""
-    owners = [each for each in model.modules() if each._modules.get("backbone") is module]
+    owners = [each for each in model.modules() if ("backbone", module) in each.named_children()]
     heads = [
         each
         for owner in owners

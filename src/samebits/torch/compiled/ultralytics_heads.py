@@ -12,7 +12,7 @@ from samebits.ops.detect.api import detect
 from samebits.torch.compiled.capture import THREAD
 from samebits.torch.compiled.known_code import Original, Replacement, captured
 
-_ANY_OTHER = "classes", "multi_label", "rotated", "end2end", "return_idxs"
+_ANY_OTHER = "multi_label", "rotated", "end2end", "return_idxs"
 
 
 def groups() -> list[list[Replacement]]:
@@ -50,7 +50,7 @@ def _anchors(original: Original, maps: Any, strides: Any, *args: Any) -> tuple[T
 def _suppress(original: Original, prediction: Any, *args: Any, **kwargs: Any) -> Any:
     options = _options(original, prediction, args, kwargs)
     found = prediction[0] if isinstance(prediction, (list, tuple)) else prediction
-    is_plain = options["classes"] is None and not any(options[name] for name in _ANY_OTHER[1:])
+    is_plain = options["classes"] is None and not any(options[name] for name in _ANY_OTHER)
     is_usual = (
         found.dtype is torch.float32 and found.size(-1) != 6 and found.numel() and options["max_det"] > 0
     )
