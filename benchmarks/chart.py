@@ -29,6 +29,9 @@ HEADLINES = (
 
 _LABELS, _PANEL, _TOP, _ROW = 200, 350, 62, 24  # in pixels, as are the next two
 _PARITY, _DECADE = 55, 56  # from a panel's edge to 1x, and from there to 10x
+_PAIR, _DOUBLING = 36, 64  # a detector's two bars, and from 1x to 2x
+_DEVICES = "cuda", "cpu"
+_BOLD = 'style="font-weight: 600"'
 _STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328; stroke: #fff; stroke-width: 4; paint-order: stroke }
 .note { font-size: 11px; fill: #59636e }
@@ -41,47 +44,89 @@ line { stroke: #d1d9e0 } .parity { stroke: #59636e }
 
 
 def chart() -> str:
-    width, height = _LABELS + 2 * _PANEL, _TOP + _ROW * len(HEADLINES) + 10
+    runs = [_saved(f"compiled-{device}") for device in _DEVICES]
+    middle = _TOP + _PAIR * len(runs[0]["rows"]) + 14
+    width, height = _LABELS + 2 * _PANEL, middle + _TOP + _ROW * len(HEADLINES) + 10
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" role="img">',
-        "<title>Speed-up of samebits over torchvision, on a logarithmic scale</title>",
+        "<title>Speed-up of whole detectors and of operators, on logarithmic scales</title>",
         f'<style>{_STYLE}</style><rect class="page" width="{width}" height="{height}"/>',
+        *_detectors(runs),
+        f'<g transform="translate(0 {middle})">',
+        *_operators(),
     ]
-    for number, (label, *_) in enumerate(HEADLINES):
-        parts.append(_text(_LABELS - 4, _TOP + _ROW * number + 13, escape(label), 'text-anchor="end"'))
-    for number, device in enumerate(("cuda", "cpu")):
-        runs = json.loads((Path(__file__).parent / "results" / f"{device}.json").read_bytes())["runs"]
-        parts += _panel(runs, _LABELS + _PANEL * number + _PARITY, height - 10)
-    return "\n".join([*parts, "</svg>\n"])
+    return "\n".join([*parts, "</g></svg>\n"])
 
 
-def _panel(runs: list[dict[str, Any]], parity: int, bottom: int) -> list[str]:
-    parts = [
-        _text(parity, 22, escape(" and ".join(run["hardware"] for run in runs)), 'style="font-weight: 600"')
-    ]
-    for power in range(3):
-        x, kind = parity + _DECADE * power, "grid" if power else "parity"
-        parts.append(f'<line class="{kind}" x1="{x}" x2="{x}" y1="{_TOP - 8}" y2="{bottom}"/>')
-        parts.append(_text(x, _TOP - 14, f"{10**power}x", 'class="note" text-anchor="middle"'))
-    every_row = [row for run in runs for row in run["rows"]]
-    rows = {(row["operator"], row["input"], row["sizes"][0]): row["timings"] for row in reversed(every_row)}
-    for number, (_, *key) in enumerate(HEADLINES):
-        if timings := rows.get(tuple(key)):
-            parts += _bar(timings, parity, _TOP + _ROW * number)
+def _saved(name: str) -> Any:
+    return json.loads((Path(__file__).parent / "results" / f"{name}.json").read_bytes())
+
+
+def _detectors(runs: list[dict[str, Any]]) -> list[str]:
+    """Each has two bars: beside eager PyTorch, and beside the fastest of the other peers."""
+    names = [(row["model"], row["batch"]) for row in runs[0]["rows"]]
+    parts = _labels("Whole detectors", [f"{model}, batch {batch}" for model, batch in names], _PAIR, 18)
+    for number, run in enumerate(runs):
+        parity = _LABELS + _PANEL * number + _PARITY + _DOUBLING // 2
+        parts += _axes(run["hardware"], parity, {0.5: -_DOUBLING, 1: 0, 2: _DOUBLING}, _PAIR * len(names))
+        for row in run["rows"]:
+            times, top = row["median_us"], _TOP + _PAIR * names.index((row["model"], row["batch"]))
+            fastest = min(times.keys() - {"samebits", "default"}, key=times.__getitem__)
+            for below, (peer, note) in enumerate([("default", "eager PyTorch"), (fastest, fastest)]):
+                ratio = times[peer] / times["samebits"]
+                parts += _bar(
+                    parity, top + 14 * below, _DOUBLING * math.log2(ratio), 12, f"{ratio:.2f}x", note
+                )
     return parts
 
 
-def _bar(timings: dict[str, Any], parity: int, top: int) -> list[str]:
+def _operators() -> list[str]:
     """Both sides get tensors. On a CPU, `reduce` meets OpenCV, which is its fastest peer there."""
-    peer = next(timings[name] for name in ("torchvision", "OpenCV", "torch.sum") if name in timings)
-    ours = timings.get("samebits on tensors", timings["samebits"])["median_us"]
-    ratio = peer["median_us"] / ours
-    length, kind = _DECADE * math.log10(ratio), "faster" if ratio >= 1 else "slower"
-    shown = f"{ratio:,.{0 if ratio >= 10 else 1 if ratio >= 1 else 2}f}x"
-    label = f'<tspan font-weight="600">{shown}</tspan><tspan class="note" dx="6">{duration(ours)}</tspan>'
-    left, right = sorted((parity, round(parity + length)))
-    bar = f'<rect class="{kind}" x="{left}" y="{top}" width="{right - left}" height="16"/>'
-    return [bar, _text(right + 6, top + 13, label)]
+    parts = _labels("Operators", [label for label, *_ in HEADLINES], _ROW, 13)
+    for number, device in enumerate(_DEVICES):
+        runs, parity = _saved(device)["runs"], _LABELS + _PANEL * number + _PARITY
+        ticks: dict[float, int] = {10**power: _DECADE * power for power in range(3)}
+        parts += _axes(" and ".join(run["hardware"] for run in runs), parity, ticks, _ROW * len(HEADLINES))
+        every_row = [row for run in runs for row in run["rows"]]
+        rows = {
+            (row["operator"], row["input"], row["sizes"][0]): row["timings"] for row in reversed(every_row)
+        }
+        for place, (_, *key) in enumerate(HEADLINES):
+            if timings := rows.get(tuple(key)):
+                peer = next(
+                    timings[name] for name in ("torchvision", "OpenCV", "torch.sum") if name in timings
+                )
+                ours = timings.get("samebits on tensors", timings["samebits"])["median_us"]
+                ratio = peer["median_us"] / ours
+                shown = f"{ratio:,.{0 if ratio >= 10 else 1 if ratio >= 1 else 2}f}x"
+                parts += _bar(
+                    parity, _TOP + _ROW * place, _DECADE * math.log10(ratio), 16, shown, duration(ours)
+                )
+    return parts
+
+
+def _labels(title: str, labels: list[str], pitch: int, baseline: int) -> list[str]:
+    rows = [
+        _text(_LABELS - 4, _TOP + pitch * number + baseline, escape(label), 'text-anchor="end"')
+        for number, label in enumerate(labels)
+    ]
+    return [_text(_LABELS - 4, 22, title, f'text-anchor="end" {_BOLD}'), *rows]
+
+
+def _axes(title: str, parity: int, ticks: dict[float, int], height: int) -> list[str]:
+    parts = [_text(parity, 22, escape(title), _BOLD)]
+    for ratio, distance in ticks.items():
+        x, kind = parity + distance, "grid" if distance else "parity"
+        parts.append(f'<line class="{kind}" x1="{x}" x2="{x}" y1="{_TOP - 8}" y2="{_TOP + height}"/>')
+        parts.append(_text(x, _TOP - 14, f"{ratio}x", 'class="note" text-anchor="middle"'))
+    return parts
+
+
+def _bar(parity: int, top: int, length: float, height: int, shown: str, note: str) -> list[str]:
+    label = f'<tspan font-weight="600">{shown}</tspan><tspan class="note" dx="6">{note}</tspan>'
+    (left, right), kind = sorted((parity, round(parity + length))), "faster" if length >= 0 else "slower"
+    bar = f'<rect class="{kind}" x="{left}" y="{top}" width="{right - left}" height="{height}"/>'
+    return [bar, _text(right + 6, top + height // 2 + 5, label)]
 
 
 def _text(x: int, y: int, markup: str, attributes: str = "") -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import samebits
-from benchmarks import chart, detectors, layers, report
+from benchmarks import chart, compiled, detectors, layers, report
 from tests.devices import run_python
 from tools import api_page, operations_page
 
@@ -21,6 +21,7 @@ PAGES = (
     "docs/pytorch.md",
     "docs/layers.md",
     "docs/models.md",
+    "docs/compile.md",
 )
 EXAMPLES = {
     **{name: getattr(samebits, name).__doc__ for name in samebits.__all__},
@@ -28,6 +29,7 @@ EXAMPLES = {
     **{name: getattr(samebits.testing, name).__doc__ for name in samebits.testing.__all__},
     "patch_torchvision": samebits.torch.patch_torchvision.__doc__,
     "reproducible": samebits.torch.reproducible.__doc__,
+    "compile": samebits.torch.compile.__doc__,
     "check_model": samebits.torch.check_model.__doc__,
     "MultiScaleRoIAlign": samebits.torch.MultiScaleRoIAlign.__doc__,
     **{page: (ROOT / page).read_text("utf-8") for page in PAGES},
@@ -84,6 +86,13 @@ def test_and_the_page_on_whole_models(device):
     assert detectors.table(run) in (ROOT / "docs" / "models.md").read_text("utf-8")
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_and_the_page_on_compiling(device):
+    run = json.loads((ROOT / "benchmarks" / "results" / f"compiled-{device}.json").read_bytes())
+    assert (run["format_version"], len(run["rows"])) == (1, 10)
+    assert compiled.table(run) in (ROOT / "docs" / "compile.md").read_text("utf-8")
+
+
 def test_the_page_of_operations_is_that_of_the_code():
     """`python -m tools.operations_page` writes it."""
     assert operations_page.PAGE.read_text("utf-8") == operations_page.page()
@@ -104,7 +113,7 @@ def test_the_benchmark_names_each_row_under_its_target():
 def test_the_chart_shows_the_saved_results():
     drawn = (ROOT / "docs" / "speed.svg").read_text("utf-8")
     assert drawn == chart.chart()
-    assert len(re.findall('class="(?:faster|slower)"', drawn)) == 2 * len(chart.HEADLINES) - 1
+    assert len(re.findall('class="(?:faster|slower)"', drawn)) == 2 * len(chart.HEADLINES) - 1 + 2 * 2 * 10
 
 
 @pytest.mark.full
