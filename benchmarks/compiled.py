@@ -99,7 +99,7 @@ def speed_up(row: dict[str, Any], peer: str) -> float:
 def _line(row: dict[str, Any], device: str) -> str:
     times = row["median_us"]
     peers = [
-        f"{report.duration(times[peer])}, **{speed_up(row, peer):.2f}x**" if peer in times else "failed"
+        f"{report.duration(times[peer])}, **{speed_up(row, peer):.2f}x**" if peer in times else "not timed"
         for peer in PEERS[device]
     ]
     return f"| {row['model']} | {row['batch']} | {report.duration(times['samebits'])} | {' | '.join(peers)} |"

@@ -146,6 +146,7 @@ def test_a_product_ends_in_its_steps(device, name, ending, is_frozen):
         lambda x: x.neg_(),
         lambda x: x[:2].copy_(x[:2].flip(0)),
         lambda x: x.copy_(x.roll(2**14)),
+        lambda x: x[:17:16].copy_(x[:17:16].flip(0)),
     ],
 )
 def test_a_checksum_sees_a_change(real_device, change):
@@ -153,4 +154,13 @@ def test_a_checksum_sees_a_change(real_device, change):
     checksums = running.checksums_of([odd, weight], weight.device)
     assert not checksums.start_comparing()()
     change(weight)
+    assert checksums.start_comparing()()
+
+
+def test_and_looks_at_a_weights_own_words_alone(real_device):
+    whole = values(40, device=real_device)
+    checksums = running.checksums_of([whole[1:20]], whole.device)
+    whole[0] = whole[20] = 0
+    assert not checksums.start_comparing()()
+    whole[19] = 0
     assert checksums.start_comparing()()

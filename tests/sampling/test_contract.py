@@ -7,8 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from samebits import nn
+from samebits import nn, reference
 from samebits.core.generator import Generator
+from samebits.ops.layers.samples import channels_last
 from samebits.ops.sampling.params import GRID_MODES, PADDING_MODES
 from samebits.ops.sampling.samples import FILTERS
 from tests.devices import assert_same_bytes
@@ -59,6 +60,15 @@ def test_places_that_are_no_numbers_or_far_away(device, mode, padding):
 def test_a_place_between_two_pixels_goes_to_the_even_one(device):
     x, grid = np.float32([[[[10, 11, 12, 13]]]]), np.float32([[[[at, 0] for at in (-1, -0.5, 0, 0.5, 1)]]])
     assert device.call("grid_sample", x, grid, "nearest").ravel().tolist() == [10, 10, 12, 12, 0]
+
+
+@pytest.mark.parametrize("mode", GRID_MODES)
+@pytest.mark.parametrize("dtype", ["f4", pytest.param("f8", marks=pytest.mark.full)])
+def test_adjacent_channels_are_sampled_together(mode, dtype):
+    draw = Generator(2)
+    x, grid = draw.numbers(dtype, 2, 37, 4, 9), draw.uniform(-1.3, 1.3, 2, 5, 7, 2).astype(dtype)
+    x, grid = draw.spoiled(x, 12), draw.spoiled(grid, 12)
+    assert_same_bytes(nn.grid_sample(channels_last(x), grid, mode), reference.grid_sample(x, grid, mode))
 
 
 def test_a_grid_of_no_places(device):

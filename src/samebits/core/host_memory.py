@@ -8,7 +8,7 @@ import functools
 import math
 import mmap
 import sys
-from collections.abc import Callable
+import threading
 from typing import Any
 
 import numpy as np
@@ -32,17 +32,31 @@ class _Lender:
         return (versioned or native._to_dlpack)(self.tensor)
 
 
+class _Offer(threading.local):
+    """Memory for the next large result that fills it to within a cache line. That saves copying it there."""
+
+    storage: Any = None
+
+
+OFFER = _Offer()
+
+
 class _Owner:
     """The base of an array that was made to be returned as `tensor`."""
 
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
         allocate, interface = _allocator(shape, dtype)
-        self.tensor = allocate()
+        offered, (_, strides, kind) = OFFER.storage, allocate.args
+        if offered is not None and 0 <= offered.nbytes() - math.prod(shape) * kind.itemsize < 64:
+            OFFER.storage = None
+            self.tensor = sys.modules["torch"].empty(0, dtype=kind).set_(offered, 0, shape, strides)
+        else:
+            self.tensor = allocate()
         self.__array_interface__ = {**interface, "data": (self.tensor.data_ptr(), False)}
 
 
 @functools.lru_cache(maxsize=1024)
-def _allocator(shape: tuple[int, ...], dtype: DTypeLike) -> tuple[Callable[[], Any], dict[str, Any]]:
+def _allocator(shape: tuple[int, ...], dtype: DTypeLike) -> tuple[functools.partial[Any], dict[str, Any]]:
     """Inductor's, which is quicker than `torch.empty`. Also NumPy's words for its result."""
     torch, kind = sys.modules["torch"], np.dtype(dtype)
     strides = tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))

@@ -12,7 +12,7 @@ from samebits.ops.layers.samples import (
     random_image,
 )
 
-_SWITCHES: list[Switch] = [{"pools.cpu.backend": {"VALUES_PER_THREAD": 30, "CHANNELS_PER_TASK": 5}}]
+_SWITCHES: list[Switch] = [{"pools.cpu.backend": {"VALUES_PER_THREAD": 30, "LEAST_CHANNELS": 5}}]
 _IMAGE = [(2, 3, 11, 8)]
 
 

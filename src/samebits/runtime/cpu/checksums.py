@@ -7,9 +7,12 @@ import numpy as np
 
 from samebits.formulas.checksum import WORDS_PER_PART, key_of
 from samebits.runtime.cpu import team
-from samebits.runtime.cpu.memory import read, write
+from samebits.runtime.cpu.integer_lanes import add, multiply
+from samebits.runtime.cpu.memory import AHEAD, prefetch, read, write, zeros
+from samebits.runtime.cpu.registers import read_first
 
 PARTS_PER_THREAD = 4
+_LANES = 16  # each has a sum of its own
 
 _KEYS = key_of(np.arange(WORDS_PER_PART, dtype=np.uint32))
 
@@ -21,7 +24,7 @@ class Checksums:
         self._sums = self._summed()
 
     def _summed(self) -> bytes:
-        sums = np.empty(count := len(self._parts), np.uint64)
+        sums = np.empty((count := len(self._parts), _LANES), np.uint64)
         _sum_part((0,), count, team.threads_for(count, PARTS_PER_THREAD))(self._parts, _KEYS, sums)
         return sums.tobytes()
 
@@ -32,8 +35,11 @@ class Checksums:
 
 @team.shared
 def _sum_part(_: Any, arrays: Any, index: int, scratch: int) -> None:
-    (parts, keys, sums), word, total = arrays[:3], np.uint32(0), np.uint64(0)
-    address = read(np.int64(0), parts + 16 * index)
-    for place in range(read(np.int64(0), parts + 16 * index + 8)):
-        total += np.uint64(read(word, address + 4 * place)) * np.uint64(read(word, keys + 4 * place))
-    write(sums + 8 * index, total)
+    (parts, keys, sums), narrow, wide = arrays[:3], zeros(np.uint32(0), _LANES), zeros(np.uint64(0), _LANES)
+    address, count = read(np.int64(0), parts + 16 * index), read(np.int64(0), parts + 16 * index + 8)
+    total = wide
+    for place in range(0, count, _LANES):
+        prefetch(address + 4 * place + AHEAD)
+        words = read_first(narrow, address + 4 * place, count - place)
+        total = add(total, multiply(add(wide, words), add(wide, read(narrow, keys + 4 * place))))
+    write(sums + 8 * _LANES * index, total)

@@ -13,14 +13,18 @@ from torch import Tensor
 from torch.fx import Interpreter, Node
 from torch.utils._pytree import tree_map_only
 
-from samebits.core.host_memory import as_tensor, new_for_tensor
+from samebits.core.host_memory import OFFER, as_tensor, new_for_tensor
 from samebits.runtime.cpu import team
 from samebits.torch.compiled import recording, steps
 from samebits.torch.compiled.nodes import tensors_of
 from samebits.torch.compiled.program import Program, Values
 from samebits.torch.compiled.recording import Replay, borrowed_storage, storage_address, viewing
+from samebits.torch.mode.threads import pytorch_alone
 
 ALIGNMENT = 64
+MAX_VALUES_ALONE = (
+    2**22
+)  # that a call reads and writes. For fewer, PyTorch's threads cost more than they save
 
 
 @dataclass(eq=False)
@@ -78,6 +82,8 @@ class _Listener(Interpreter):
             for each in {storage_address(each): each for each in fresh}.values():
                 self.allocated(each)
             function = getattr(Tensor, node.target) if isinstance(node.target, str) else node.target
+            if sum(map(Tensor.numel, tensors_of((given, fresh)))) <= MAX_VALUES_ALONE:
+                function = pytorch_alone()(function)
             self.steps.append((functools.partial(_call, function, made), self.slots((*given, fresh))))
         return result
 
@@ -85,10 +91,14 @@ class _Listener(Interpreter):
 def _call(
     function: Callable[..., Any], made: list[bool], args: Any, kwargs: Any, targets: list[Tensor]
 ) -> None:
-    result = function(*args, **kwargs)
+    OFFER.storage = targets[0].untyped_storage() if len(targets) == 1 else None
+    try:
+        result = function(*args, **kwargs)
+    finally:
+        OFFER.storage = None
     found = [result] if isinstance(result, Tensor) else tensors_of(result)
     for target, source in zip(targets, itertools.compress(found, made), strict=True):
-        if size := target.untyped_storage().nbytes():
+        if (size := target.untyped_storage().nbytes()) and storage_address(source) != storage_address(target):
             # By storage, which keeps any strides. PyTorch's copy would wake its threads.
             ctypes.memmove(
                 storage_address(target), storage_address(source), min(size, source.untyped_storage().nbytes())

@@ -17,6 +17,7 @@ from samebits.ops.chains.params import LINKS, MAX_LINKS, MAX_OPERANDS, Ending, R
 from samebits.ops.layers.params import pair
 from samebits.torch.compiled import constants, steps
 from samebits.torch.compiled.aliases import Aliases, Stage, stage_of
+from samebits.torch.compiled.copies import copy_in_jobs
 from samebits.torch.compiled.nodes import arguments, example, nodes_in, sizes_of, strides_of
 from samebits.torch.compiled.spellings import Applied, Readings, are_fusible, readings
 
@@ -65,8 +66,8 @@ class Fuser:
                 groups[node] = _Group(node.args[0], product, [node])
             elif found := readings(node) or self._norm_readings(node):
                 groups[node] = _extended(groups, node, found)
-            elif node.target in (torch.cat, torch.concat):
-                _concatenate_in_jobs(node)
+            else:
+                copy_in_jobs(node)
         for last, group in groups.items():
             # PyTorch's own kernel is as quick for one step, and needs no compiling.
             if group.product or group.members[1:] or example(last).is_cpu:
@@ -208,15 +209,3 @@ def _first_chain(links: list[Applied]) -> list[Applied]:
     ):
         taken.append(links.pop(0))
     return taken
-
-
-def _concatenate_in_jobs(node: Node) -> None:
-    """On a CPU, PyTorch's own would wake its threads, which then spin beside ours."""
-    options, parts = arguments(node, dim=0), node.args[:1]
-    if options and type(options["dim"]) is int and isinstance(parts[0], (list, tuple)):  # noqa: SIM102
-        if are_fusible(node, *parts[0]) and example(node).is_cpu:
-            node.target, node.args, node.kwargs = (
-                steps.concatenate,
-                (*parts, options["dim"] % example(node).ndim),
-                {},
-            )

@@ -133,6 +133,21 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     return result
 
 
+def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return concatenate([each.unsqueeze(axis) for each in parts], axis)
+
+
+def enlarge(x: Tensor, factor: int) -> Tensor:
+    """Each pixel of some images as a square. The result is channels-last."""
+    images, channels, height, width = x.shape
+    shape = images, channels, height * factor, width * factor
+    result = _new((shape, dense_strides(shape, True)), x)
+    for target, image in zip(result, x, strict=True):
+        squares = target.view(channels, height, factor, width, factor)
+        _chain_into(squares, (), image[:, :, None, :, None])
+    return result
+
+
 def multiplying(window: Window | None, ending: Ending) -> Step:
     """A convolution, whose result is channels-last, or without a window a linear map."""
 

@@ -12,7 +12,7 @@ import torch
 from torch._decomp import decompositions
 
 from samebits import thread_limit
-from samebits.torch.mode import kept_results
+from samebits.torch.mode import kept_results, threads
 from samebits.torch.mode.kernels import THREAD
 from samebits.torch.patch import patch_torchvision
 
@@ -61,7 +61,7 @@ def _throw(stack: contextlib.ExitStack) -> None:
         (decompositions, "_upsample_linear_vec", _interpolate_whole),
         (torch._C.ScriptFunction, "__call__", _without_fused_plan),
         (torch._C.ScriptMethod, "__call__", _without_fused_plan),
-        (thread_limit, "default_count", _threads_of_pytorch),
+        (thread_limit, "default_count", threads.count_of_pytorch),
         *kept_results.diversions(),
     ]
     replace(stack, [(owner, name, _diverted(getattr(owner, name), ours)) for owner, name, ours in diversions])
@@ -80,10 +80,6 @@ def _diverted(original: Callable[..., Any], in_the_mode: Callable[..., Any]) -> 
         return in_the_mode(original, *args, **kwargs) if THREAD.is_reproducible else original(*args, **kwargs)
 
     return either
-
-
-def _threads_of_pytorch(_: Any) -> int:
-    return min(torch.get_num_threads(), thread_limit.MAX_BY_DEFAULT)
 
 
 def _interpolate_whole(_: Any, input: torch.Tensor, *options: Any) -> torch.Tensor:

@@ -1,10 +1,10 @@
-"""A product's ending on the CPU, for a row of sums that are still in the first-level cache."""
+"""A product's ending on the CPU, for rows of sums that are still in the first-level cache."""
 
 from typing import NamedTuple
 
 from samebits.ops.chains.cpu.links import LIKE, SIZE, address_of, run_link
 from samebits.ops.chains.params import Ending, Residual
-from samebits.runtime.cpu.jit import outlined
+from samebits.runtime.cpu.jit import inlined, outlined
 from samebits.runtime.cpu.registers import measures, read_first, register, write_first
 from samebits.runtime.cpu.simd import fma, where
 
@@ -29,11 +29,22 @@ def ending_plan(ending: Ending | None, filters: int) -> EndingPlan:
 
 
 @outlined
-def end_row(plan: EndingPlan, sums: int, table: int, residual: int, count: int, scratch: int) -> None:
-    """`table` is 0 if there is none."""
+def end_rows(
+    plan: EndingPlan, sums: int, table: int, residual: int, rows: int, count: int, scratch: int
+) -> None:
+    """Each row has `count` sums, and the next follows it at once. `table` is 0 if there is none."""
+    for row in range(rows if table or plan.has_relu or plan.residual == _BEFORE else 0):
+        _end_in_registers(plan, sums + row * count * SIZE, table, residual + row * count * SIZE, count)
+    if plan.activation:
+        run_link(plan.activation, sums, 0, 0, sums, rows * count, scratch)
+    if plan.residual == _AFTER:
+        run_link(plan.add, sums, residual, 0, sums, rows * count, scratch)
+
+
+@inlined
+def _end_in_registers(plan: EndingPlan, sums: int, table: int, residual: int, count: int) -> None:
     blank, pitch = register(LIKE, 1), plan.filters * SIZE
-    is_needed = table or plan.has_relu or plan.residual == _BEFORE
-    for first in range(0, count if is_needed else 0, measures(blank)[0]):
+    for first in range(0, count, measures(blank)[0]):
         at, left = first * SIZE, count - first
         value = read_first(blank, sums + at, left)
         if table:
@@ -46,7 +57,3 @@ def end_row(plan: EndingPlan, sums: int, table: int, residual: int, count: int, 
         if plan.has_relu:
             value = where(value <= 0.0, 0.0, value)
         write_first(sums + at, value, left)
-    if plan.activation:
-        run_link(plan.activation, sums, 0, 0, sums, count, scratch)
-    if plan.residual == _AFTER:
-        run_link(plan.add, sums, residual, 0, sums, count, scratch)

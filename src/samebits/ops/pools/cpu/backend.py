@@ -19,7 +19,7 @@ from samebits.runtime.cpu.registers import measures, read_between, register, wri
 from samebits.runtime.cpu.simd import convert, divide, one_nan
 
 VALUES_PER_THREAD = 8192
-CHANNELS_PER_TASK = 64
+LEAST_CHANNELS = 16  # in a task
 
 _window = compiled(formulas.window)
 
@@ -52,8 +52,11 @@ def _job(
 ) -> team.Job:
     images, channels, rows, _ = params.shape
     both = in_values(strides, size), dense_strides(params.shape, channels_last)
-    plan = ZEROS[size], params.shape, *both, params.height, params.width, params.divisor, CHANNELS_PER_TASK
-    return task(plan, images * math.ceil(channels / CHANNELS_PER_TASK) * rows, threads)
+    # Adjacent channels stay in one task if there are enough others, so that it reads one stream.
+    bands = math.ceil(2 * threads / max(images * rows, 1)) if channels_last else max(channels, 1)
+    together = LEAST_CHANNELS * max(math.ceil(channels / bands / LEAST_CHANNELS), 1)
+    plan = ZEROS[size], params.shape, *both, params.height, params.width, params.divisor, together
+    return task(plan, images * math.ceil(channels / together) * rows, threads)
 
 
 @inlined
@@ -71,12 +74,12 @@ def _average_rows(plan: Any, arrays: Any, index: int, scratch: int) -> None:
     like, shape, x_strides, y_strides, height, width, divisor, _ = plan
     (image, row, first, stop), blank = _share(plan, index), register(like, 1)
     (lanes, size), (top, bottom, tall) = measures(blank), _window(row, height, height.parts)
-    for channel in range(first, stop, lanes):
-        x = arrays[0] + size * (image * x_strides[0] + channel * x_strides[1])
-        count = min(lanes, stop - channel)
-        y = arrays[1] + size * (image * y_strides[0] + channel * y_strides[1] + row * y_strides[2])
-        for column in range(shape[3]):
-            (left, right, wide), total = _window(column, width, width.parts), blank
+    for column in range(shape[3]):
+        left, right, wide = _window(column, width, width.parts)
+        for channel in range(first, stop, lanes):
+            x = arrays[0] + size * (image * x_strides[0] + channel * x_strides[1])
+            y = arrays[1] + size * (image * y_strides[0] + channel * y_strides[1] + row * y_strides[2])
+            count, total = min(lanes, stop - channel), blank
             for i in range(top, bottom):
                 line = blank
                 for j in range(left, right):

@@ -8,7 +8,7 @@ scratch memory is all that is needed, whatever the sizes.
 import itertools
 from typing import Any, NamedTuple
 
-from samebits.ops.chains.cpu.ending import end_row, ending_plan
+from samebits.ops.chains.cpu.ending import end_rows, ending_plan
 from samebits.ops.chains.params import Ending
 from samebits.ops.layers.cpu.arrays import ZEROS, entry, set_entry
 from samebits.ops.products.cpu import lines as line_steps
@@ -189,9 +189,11 @@ def _piece(
                     target = targets[row] - place + entry(columns, (column + at) * LINE_ENTRIES)
                     write(target, read(like, kept + row * PANEL_BYTES + at * size))
             column += width
-        for row in range(count if has_ending else 0):
+        # An activation waits long for its own steps, so short rows take it together.
+        together = count if _are_adjacent(table + 8 * TARGET, 0, count, column_count * size) else 1
+        for row in range(0, count if has_ending else 0, together):
             sums = y_block + entry(table, row * LINE_ENTRIES + TARGET)
-            end_row(ending, sums, ending_table, sums + to_residual, column_count, scratch)
+            end_rows(ending, sums, ending_table, sums + to_residual, together, column_count, scratch)
         totals += -(-column_count // per_panel) * TILE_BYTES
 
 

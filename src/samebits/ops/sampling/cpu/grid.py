@@ -1,4 +1,4 @@
-"""Samples a grid. A task works out where some samples lie, and then takes them from each channel in turn."""
+"""Samples a grid. A task works out where some samples lie, and then takes them from the channels in turn."""
 
 from typing import Any
 
@@ -7,11 +7,12 @@ from samebits.ops.sampling import formulas
 from samebits.runtime.cpu import team
 from samebits.runtime.cpu.formulas import compiled
 from samebits.runtime.cpu.jit import inlined
-from samebits.runtime.cpu.memory import read, write, zeros
+from samebits.runtime.cpu.memory import read, write, write_spaced, zeros
 from samebits.runtime.cpu.registers import measures
 from samebits.runtime.cpu.simd import convert, greatest, nan_unless, one_nan, truncate
 
 MAX_SAMPLES = 1024  # in a task
+_LANES = 16
 _ENTRIES = 6  # for a sample: the offsets of its four pixels, and then its two fractions
 
 _unnormalized, _reflected, _clamped = map(
@@ -41,6 +42,28 @@ def _pixel(blank: Any, plane: int, offset: int) -> Any:
     return blank if offset == _OUTSIDE else read(blank, plane + offset)
 
 
+@inlined
+def _take(
+    blank: Any, like: Any, x: Any, y: Any, start: int, stop: int, count: int, is_nearest: int, table: int
+) -> None:
+    """The lanes are adjacent channels. `x` and `y` are each an address, and the bytes between channels."""
+    lanes, size = measures(blank)
+    for channel in range(start, stop, lanes):
+        plane = x[0] + channel * x[1]
+        for sample in range(count):
+            own = table + 8 * _ENTRIES * sample
+            value = _pixel(blank, plane, entry(own, 0))
+            along, down = convert(read(like, own + 32), blank), convert(read(like, own + 40), blank)
+            if is_nearest:
+                value = nan_unless((along == along) & (down == down), value)
+            else:
+                lower = _blended(
+                    _pixel(blank, plane, entry(own, 2)), _pixel(blank, plane, entry(own, 3)), along
+                )
+                value = _blended(_blended(value, _pixel(blank, plane, entry(own, 1)), along), lower, down)
+            write_spaced(y[0] + channel * y[1] + size * sample, y[1], one_nan(value))
+
+
 @team.shared
 def sample_grid(plan: Any, arrays: Any, index: int, scratch: int) -> None:
     (like, (_, channels, height, width), x_strides, (rows, columns), grid_strides, options, together) = plan
@@ -59,19 +82,8 @@ def sample_grid(plan: Any, arrays: Any, index: int, scratch: int) -> None:
         write(own + 32, along)
         write(own + 40, down)
 
-    for channel in range(channels):
-        plane = x + size * (image * x_strides[0] + channel * x_strides[1])
-        target = y + size * ((image * channels + channel) * samples + first)
-        for sample in range(count):
-            own = scratch + 8 * _ENTRIES * sample
-            value = _pixel(blank, plane, entry(own, 0))
-            along = read(blank, own + 32)
-            down = read(blank, own + 40)
-            if options[0]:
-                value = nan_unless((along == along) & (down == down), value)
-            else:
-                lower = _blended(
-                    _pixel(blank, plane, entry(own, 2)), _pixel(blank, plane, entry(own, 3)), along
-                )
-                value = _blended(_blended(value, _pixel(blank, plane, entry(own, 1)), along), lower, down)
-            write(target + size * sample, one_nan(value))
+    grouped = channels - channels % _LANES if x_strides[1] == 1 else 0
+    planes = x + size * image * x_strides[0], size * x_strides[1]
+    targets = y + size * (image * channels * samples + first), size * samples
+    _take(zeros(like, _LANES), like, planes, targets, 0, grouped, count, options[0], scratch)
+    _take(blank, like, planes, targets, grouped, channels, count, options[0], scratch)
