@@ -38,20 +38,26 @@ def _bytes(result: Any) -> list[bytes]:
     return [each.cpu().numpy().tobytes() for each in tree_leaves(result)]
 
 
+def _warm_up(call: Call, times: int) -> None:
+    """Ultralytics' first call sets another thread count. It is not counted, since graphs depend on that."""
+    while times:
+        torch.set_num_threads(_THREADS)
+        call()
+        times -= torch.get_num_threads() == _THREADS
+
+
 def _warm_calls(model: torch.nn.Module, images: torch.Tensor, peers: list[str]) -> dict[str, Call]:
     """Ours goes last, since Ultralytics keeps for the plain model what it has set up in the mode."""
     calls, device = {}, images.device.type
     for name in peers:
         try:
             call = PEERS[device][name](model, images)
-            for _ in range(_WARM_UPS[device] if name == "reduce-overhead" or device == "cuda" else 1):
-                call()
+            _warm_up(call, _WARM_UPS[device] if name == "reduce-overhead" or device == "cuda" else 1)
             calls[name] = call
         except Exception as error:
             print(f"{name} failed: {error!r:.300}", file=sys.stderr, flush=True)
     fast = samebits.torch.compile(model)
-    for _ in range(_WARM_UPS[device]):
-        fast(images.flip(3))  # so that a stale result would show
+    _warm_up(lambda: fast(images.flip(3)), _WARM_UPS[device])  # so that a stale result would show
     return {"samebits": lambda: fast(images)} | calls
 
 
@@ -63,7 +69,7 @@ def _median_times(calls: dict[str, Call], device: str) -> tuple[dict[str, float]
         lambda turn: turn < _MIN_TURNS or time.perf_counter() < deadline, range(_MAX_TURNS)
     )
     for name, call in (each for _ in turns for each in calls.items()):
-        torch.set_num_threads(_THREADS)  # Ultralytics sets another number
+        torch.set_num_threads(_THREADS)
         time.sleep(_PAUSE[device])
         start, result = time.perf_counter(), call()
         torch.get_device_module(device).synchronize()
