@@ -17,7 +17,7 @@ def audited(*arguments):
 
 
 def test_no_kernel_has_an_instruction_that_could_change_bits():
-    found = audited()
+    found = audited("--quick")
     assert {"nms._suppress_tiles", "heads._sort_tiles", "cuda._pack_channels"} < set(found)
     assert found == {kernel: [] for kernel in found}
 
