@@ -69,7 +69,7 @@ def _median_times(calls: dict[str, Call], device: str) -> tuple[dict[str, float]
         lambda turn: turn < _MIN_TURNS or time.perf_counter() < deadline, range(_MAX_TURNS)
     )
     for name, call in (each for _ in turns for each in calls.items()):
-        torch.set_num_threads(_THREADS)
+        torch.set_num_threads(_THREADS)  # Ultralytics sets another number
         time.sleep(_PAUSE[device])
         start, result = time.perf_counter(), call()
         torch.get_device_module(device).synchronize()
