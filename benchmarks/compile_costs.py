@@ -7,9 +7,12 @@ import ctypes
 import gc
 import multiprocessing
 import os
+import random
 import re
+import statistics
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +22,7 @@ import typer
 
 import samebits
 from benchmarks.detector_models import DETECTORS, Yolo
+from benchmarks.detector_weights import images
 
 _CALLS = 4
 
@@ -39,26 +43,45 @@ def _network(model: torch.nn.Module) -> torch.nn.Module:
     return model.network if isinstance(model, Yolo) else model
 
 
-def _measure(name: str, batch: int, device: str, is_compiled: bool, folder: str) -> dict[str, float]:
+def _of_random_shapes(name: str, batch: int, count: int) -> Iterator[torch.Tensor]:
+    """Each side is from half to all of the usual image's longer side."""
+    longest, draw = max(DETECTORS[name].full_size), random.Random(0).randrange
+    step, whole = 32 if name.startswith(("YOLO11", "RT")) else 1, images(batch, longest, longest)
+    for _ in range(count):
+        height, width = (draw(longest // 2, longest + 1, step) for _ in range(2))
+        yield whole[..., :height, :width].contiguous()
+
+
+def _seconds(call: torch.nn.Module, given: torch.Tensor) -> float:
+    start = time.perf_counter()
+    with torch.inference_mode():
+        call(given)
+    torch.get_device_module(given.device).synchronize()
+    return time.perf_counter() - start
+
+
+def _measure(
+    name: str, batch: int, sizes: int, device: str, is_compiled: bool, folder: str
+) -> dict[str, float]:
     model = DETECTORS[name].build(False).eval()
     _network(model).load_state_dict(torch.load(Path(folder, "weights.pt"), "cpu"))
-    model, images = model.to(device), DETECTORS[name].images(False, batch).to(device)
+    model, usual = model.to(device), DETECTORS[name].images(False, batch).to(device)
     weights = sum(each.nbytes for each in model.state_dict().values())
     gc.collect()
     if device == "cpu":
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
-    times, start = [], time.perf_counter()
+    start = time.perf_counter()
     call = samebits.torch.compile(model) if is_compiled else model
-    with torch.inference_mode():
-        for _ in range(_CALLS):
-            call(images)
-            torch.get_device_module(device).synchronize()
-            times.append(time.perf_counter() - start)
+    wrapping = time.perf_counter() - start
+    times = [_seconds(call, usual) for _ in range(_CALLS)]
+    if sizes:
+        times += [_seconds(call, each.to(device)) for each in _of_random_shapes(name, batch, sizes)]
     peaks = {"resident": _resident("VmHWM")}
     if device == "cuda":
         peaks = {"allocated": torch.cuda.max_memory_allocated(), "reserved": torch.cuda.max_memory_reserved()}
-    return {"first": times[0], "weights": weights, **peaks}
+    late = statistics.mean(times[-max(sizes // 2, 1) :])
+    return {"first": wrapping + times[0], "late": late, "weights": weights, **peaks}
 
 
 def _in_new_process(function: Any, *arguments: Any) -> Any:
@@ -72,6 +95,7 @@ def main(
     else "cpu",
     model: Annotated[str, typer.Option(help="One of the detectors.")] = "Faster R-CNN",
     batch: Annotated[int, typer.Option(min=1)] = 1,
+    sizes: Annotated[int, typer.Option(min=0, help="Further calls, on images of random shapes.")] = 0,
 ) -> None:
     """Prints the first call's time, cold and warm, and the peak memory beside its limit."""
     if model not in DETECTORS:
@@ -79,14 +103,18 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         _in_new_process(_build, model, folder)
         os.environ.update(SAMEBITS_CACHE_DIR=f"{folder}/cpu", TRITON_CACHE_DIR=f"{folder}/cuda")
-        cold, warm, eager = (
-            _in_new_process(_measure, model, batch, device, each, folder) for each in (True, True, False)
+        cold = _in_new_process(_measure, model, batch, 0, device, True, folder)
+        warm, eager = (
+            _in_new_process(_measure, model, batch, sizes, device, each, folder) for each in (True, False)
         )
     print(f"{model}, batch {batch}. First call: {cold['first']:.0f} s cold, {warm['first']:.0f} s warm.")
-    for kind in list(warm)[2:]:
+    if sizes:
+        ours, theirs = (f"{each['late'] * 1e3:,.1f} ms" for each in (warm, eager))
+        print(f"Mean of the later half of {sizes} random shapes: {ours}, and {theirs} in eager PyTorch.")
+    for kind in list(warm)[3:]:
         limit = 1.2 * eager[kind] + warm["weights"]
-        sizes = (f"{each / 1e6:,.0f} MB" for each in (warm[kind], eager[kind], limit))
-        print("Peak {} memory: {}, and {} in eager PyTorch. The limit is {}.".format(kind, *sizes))
+        amounts = (f"{each / 1e6:,.0f} MB" for each in (warm[kind], eager[kind], limit))
+        print("Peak {} memory: {}, and {} in eager PyTorch. The limit is {}.".format(kind, *amounts))
 
 
 if __name__ == "__main__":

@@ -36,7 +36,11 @@ def findings(name, is_small, batches, device):
     unrecorded = [
         each.name
         for each in captures
-        if not any(size.replay for loaded in each.loaded.values() for size in loaded._sizes.values())
+        if not any(
+            size.replay and size.replay.is_valid
+            for loaded in each.loaded.values()
+            for size in loaded._sizes.values()
+        )
     ]
     return {"digests": digests, "captures": lines, "unrecorded": unrecorded}
 

@@ -2,26 +2,27 @@
 
 import contextlib
 import functools
-import gc
-import threading
+import operator
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from samebits.runtime.cuda import driver
 from samebits.torch.compiled import recording
-from samebits.torch.compiled.cuda_streams import MAX_SMALL_BYTES, SIDE_STREAMS, Measuring, Spreading
+from samebits.torch.compiled.aliases import Stage
+from samebits.torch.compiled.cuda_pool import Pool
+from samebits.torch.compiled.cuda_streams import MAX_SMALL_BYTES, Measuring, Spreading
 from samebits.torch.compiled.nodes import tensors_of
 from samebits.torch.compiled.program import Program, Values
 from samebits.torch.compiled.recording import Replay, borrowed_storage, viewing
 from samebits.torch.mode import dispatch
 
+ROOM = 1.125  # times the peak, for the gaps between tensors and for what a step needs within
+
 _WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape, torch.Tag.cudagraph_unsafe}
-_CAPTURING = threading.Lock()
 
 
 class _Rehearsal(TorchDispatchMode):
@@ -46,34 +47,12 @@ class _Rehearsal(TorchDispatchMode):
         return result
 
 
-@functools.cache
-def _streams_of(device: torch.device) -> list[torch.cuda.Stream]:
-    """Another thread's work on one of these would be captured too."""
-    return [driver.new_stream(device.index) for _ in range(1 + SIDE_STREAMS)]
-
-
-class _Pool:
-    """Takes each graph's turn after the last, on whatever stream that ran."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device, self.handle = device, torch.cuda.graph_pool_handle()
-        self.streams = _streams_of(device)
-        self.first: torch.cuda.CUDAGraph | None = None  # PyTorch ends a pool with its last graph
-        self.largest: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
-        self.widest = 0  # the bytes of a step's result
-        self.last_used = torch.cuda.Event()
-
-
 class _Replay(Replay):
-    pool: _Pool
+    pool: Pool
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Any]:
-        stream = torch.cuda.current_stream(self.pool.device)
-        stream.wait_event(self.pool.last_used)
-        try:
+        with self.pool.taking_turn():
             return super().__call__(inputs)
-        finally:
-            self.pool.last_used.record(stream)
 
     def drop(self) -> None:
         super().drop()
@@ -81,42 +60,70 @@ class _Replay(Replay):
 
 
 class Recorder(recording.Recorder):
-    _pool: _Pool | None = None
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self._pool: Pool | None = None
+        self._largest: weakref.WeakKeyDictionary[Program, tuple[Any, ...]] = weakref.WeakKeyDictionary()
+        self._peak = 0  # the bytes that a program holds at once
+        self._widest = MAX_SMALL_BYTES  # those of a step's result
+
+    def run_steps(self, program: Program, constants: Values, inputs: Sequence[Tensor]) -> Sequence[Any]:
+        """Measuring is slower, so it is for sizes that pass all earlier ones in some way."""
+        sizes = sum(each.nbytes for each in inputs), *(constants[name] for name in program.names[Stage.SIZES])
+        if (known := self._largest.get(program)) and all(map(operator.le, sizes, known)):
+            return self._in_pool(lambda: program.run_steps(constants, inputs))
+        measuring = Measuring(program.of_inputs.module)
+        results = self._in_pool(lambda: measuring.run(*program.arguments(constants, inputs)))
+        self._make_room(measuring, inputs)
+        self._largest[program] = tuple(map(max, sizes, known or sizes))
+        return results
 
     def record(
         self, program: Program, constants: Values, inputs: Sequence[Tensor]
     ) -> tuple[Sequence[Any], Replay | None]:
-        # On copies, laid out as the graph's will be, so that each kernel is loaded before the capture.
-        measuring = Measuring(program.of_inputs.module)
-        with _Rehearsal() as rehearsal:  # type: ignore[no-untyped-call]
-            results = measuring.run(*program.arguments(constants, [each.clone() for each in inputs]))
-        measuring.env.clear()
-        if rehearsal.waits:
+        measuring, rehearsal = Measuring(program.of_inputs.module), _Rehearsal()  # type: ignore[no-untyped-call]
+
+        def rehearse() -> Any:
+            # On copies, laid out as the graph's will be, so that each kernel is loaded before the capture.
+            with rehearsal:
+                return measuring.run(*program.arguments(constants, [each.clone() for each in inputs]))
+
+        results = self._in_pool(rehearse)
+        # With another allocator, a graph's inputs and results would not outlive it.
+        if rehearsal.waits or torch.cuda.get_allocator_backend() != "native":
             return results, None
-        pool = self._pool_for(program, sum(each.nbytes for each in inputs))
+        self._make_room(measuring, inputs)
+        self._pool = pool = self._pool or Pool(self.device, int(self._peak * ROOM))
         # PyTorch reserves 22 MB for each stream, which a small model should not pay three times.
-        pool.widest = max(pool.widest, *measuring.made.values(), MAX_SMALL_BYTES)
-        streams = pool.streams[: 1 + pool.widest // MAX_SMALL_BYTES]
-        with _capturing(pool) as graph:
+        streams = pool.streams[: 1 + self._widest // MAX_SMALL_BYTES]
+        with pool.capturing() as graph:
             given = [torch.empty_like(each) for each in inputs]
             returned = Spreading(measuring, streams).run(*program.arguments(constants, given))
         replay = _Replay(_unowned(given), functools.partial(_run, graph, constants), _unowned(returned))
-        replay.pool, pool.first = pool, pool.first or graph
+        replay.pool = pool
         self.replays.add(replay)
         return results, replay
 
-    def _pool_for(self, program: Program, size: int) -> _Pool:
-        """A smaller size fits into the blocks of a larger. A larger would add its own, so all start anew."""
-        if self._pool and size > self._pool.largest.get(program, size):
-            old = self._pool
+    def _in_pool(self, steps: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+        """Outside it, PyTorch would reserve their memory a second time."""
+        if pool := self._pool:
+            is_reusable = False
+            try:
+                with contextlib.suppress(torch.OutOfMemoryError):  # only outside can PyTorch trim its cache
+                    results = pool.lend_to(steps)
+                    is_reusable = pool.is_empty()  # or a replay would overwrite what a step has kept
+                    return results
+            finally:
+                if not is_reusable:
+                    self.forget()
+        return steps()
+
+    def _make_room(self, measured: Measuring, inputs: Sequence[Tensor]) -> None:
+        """Each size that outgrows the pool would add blocks of its own, so all start anew."""
+        peak = measured.peak + sum(each.nbytes for each in inputs)
+        if self._pool and peak > self._pool.size:
             self.forget()
-            self._pool = _Pool(self.device)
-            self._pool.largest, self._pool.widest = old.largest, old.widest
-        self._pool = pool = self._pool or _Pool(self.device)
-        if size > pool.largest.get(program, -1):
-            pool.largest[program] = size
-            torch.cuda.empty_cache()  # the pool cannot take the blocks that steps outside it have left
-        return pool
+        self._peak, self._widest = max(self._peak, peak), max([self._widest, *measured.made.values()])
 
     def wait(self) -> None:
         if pool := self._pool:
@@ -124,19 +131,10 @@ class Recorder(recording.Recorder):
 
     def forget(self) -> None:
         super().forget()
-        self._pool = None
-
-
-@contextlib.contextmanager
-def _capturing(pool: _Pool) -> Iterator[torch.cuda.CUDAGraph]:
-    graph = torch.cuda.CUDAGraph()
-    with _CAPTURING, torch.cuda.stream(pool.streams[0]), contextlib.ExitStack() as stack:
-        if gc.isenabled():  # it might free another graph, which would spoil the capture
-            gc.disable()
-            stack.callback(gc.enable)
-        graph.capture_begin(pool.handle, "thread_local")
-        stack.callback(graph.capture_end)
-        yield graph
+        if pool := self._pool:
+            self._pool, self._peak = None, 0
+            self._largest.clear()
+            pool.close()
 
 
 def _unowned(values: Sequence[Any]) -> list[Any]:

@@ -3,6 +3,7 @@
 The upper levels of a pyramid, or attention's three projections, each fill only a part of a GPU.
 """
 
+import weakref
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,20 +18,28 @@ MAX_SMALL_BYTES = 2**23  # of a result. A larger one fills the GPU
 
 
 class Measuring(Interpreter):
-    """Notes the bytes that each step makes. A view makes none."""
+    """Notes the bytes that each step makes, and the most that live at once. A view makes none."""
 
     def __init__(self, module: GraphModule) -> None:
         super().__init__(module)
-        self.extra_traceback = False
+        self.extra_traceback, self.peak = False, 0
         self.made: dict[Node, int] = {}
+        self._alive: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().run(*args, **kwargs)
+        finally:  # both would hold tensors
+            self.env, self.args_iter = {}, iter(())
 
     def run_node(self, node: Node) -> Any:
         result = super().run_node(node)
         if node.op.startswith("call"):
             known = set(map(storage_address, tensors_of(self.fetch_args_kwargs_from_env(node))))
-            self.made[node] = sum(
-                each.nbytes for each in tensors_of(result) if storage_address(each) not in known
-            )
+            fresh = [each for each in tensors_of(result) if storage_address(each) not in known]
+            self.made[node] = sum(each.nbytes for each in fresh)
+            self._alive.update(each.untyped_storage() for each in fresh)
+            self.peak = max(self.peak, sum(each.nbytes() for each in self._alive))
         return result
 
 

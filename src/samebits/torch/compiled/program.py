@@ -57,6 +57,10 @@ class Program:
         values = constants | dict(zip(self.names[Stage.INPUTS], inputs, strict=True))
         return [values[name] for name in self.of_inputs.takes]
 
+    def run_steps(self, constants: Values, inputs: Sequence[torch.Tensor]) -> Sequence[Any]:
+        results: Sequence[Any] = self.of_inputs.module.forward(*self.arguments(constants, inputs))
+        return results
+
     def all_results(self, made: Sequence[Any], given: Sequence[Any]) -> list[Any]:
         results = list(made)
         for place, source in self._passed_on:

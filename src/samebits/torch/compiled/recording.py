@@ -13,19 +13,18 @@ from samebits.torch.compiled import steps
 from samebits.torch.compiled.program import Program, Values
 
 
-class Replay:
-    def __init__(self, inputs: Sequence[Tensor], run: Callable[[], None], results: Sequence[Any]) -> None:
-        self._inputs, self._run, self._results, self.is_valid = inputs, run, results, True
-        counts = Counter(map(storage_address, filter(torch.is_tensor, results)))
-        self._are_shared = [torch.is_tensor(each) and counts[storage_address(each)] > 1 for each in results]
+class Results:
+    """They lie in the workspace."""
 
-    def __call__(self, inputs: Sequence[Tensor]) -> list[Any]:
-        for target, source in zip(self._inputs, inputs, strict=True):
-            steps.copy_into(target, source)
-        self._run()
+    def __init__(self, values: Sequence[Any]) -> None:
+        counts = Counter(map(storage_address, filter(torch.is_tensor, values)))
+        self._values = values
+        self._are_shared = [torch.is_tensor(each) and counts[storage_address(each)] > 1 for each in values]
+
+    def copies(self) -> list[Any]:
         storages: dict[int, Any] = {}
         copies = []
-        for result, is_shared in zip(self._results, self._are_shared, strict=True):
+        for result, is_shared in zip(self._values, self._are_shared, strict=True):
             if is_shared:  # views of one another stay so
                 address = storage_address(result)
                 if address not in storages:
@@ -35,8 +34,19 @@ class Replay:
                 copies.append(steps.copy_of(result) if isinstance(result, Tensor) else result)
         return copies
 
+
+class Replay:
+    def __init__(self, inputs: Sequence[Tensor], run: Callable[[], None], results: Sequence[Any]) -> None:
+        self._inputs, self._run, self._results, self.is_valid = inputs, run, Results(results), True
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Any]:
+        for target, source in zip(self._inputs, inputs, strict=True):
+            steps.copy_into(target, source)
+        self._run()
+        return self._results.copies()
+
     def drop(self) -> None:
-        self._inputs, self._run, self._results, self.is_valid = (), lambda: None, (), False
+        self._inputs, self._run, self._results, self.is_valid = (), lambda: None, Results(()), False
 
 
 class Recorder(abc.ABC):
@@ -45,6 +55,10 @@ class Recorder(abc.ABC):
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.replays: weakref.WeakSet[Replay] = weakref.WeakSet()
+
+    def run_steps(self, program: Program, constants: Values, inputs: Sequence[Tensor]) -> Sequence[Any]:
+        """For a size that has no recording."""
+        return program.run_steps(constants, inputs)
 
     @abc.abstractmethod
     def record(

@@ -83,14 +83,17 @@ class Loaded:
         inputs, sizes = program.pick[Stage.INPUTS](arguments), program.pick[Stage.SIZES](arguments)
         size = self._size(inputs, sizes, workspace)
         was_new, size.is_new = size.is_new, False
+        is_due, is_cuda = size.is_recordable and not was_new, program.device.type == "cuda"
         # A second thread does not wait for a CPU's workspace, since it may have cores of its own.
-        is_due = program.can_replay and size.is_recordable and not was_new
-        if not (is_due and workspace.lock.acquire(program.device.type == "cuda")):
-            return program.of_inputs.module.forward(*program.arguments(size.constants, inputs))
+        if not (program.can_replay and (is_due or is_cuda) and workspace.lock.acquire(is_cuda)):
+            return program.run_steps(size.constants, inputs)
         try:
             if size.replay and size.replay.is_valid:
                 return size.replay(inputs)
-            results, size.replay = workspace.recorder(program.device).record(program, size.constants, inputs)
+            recorder = workspace.recorder(program.device)
+            if not is_due:
+                return recorder.run_steps(program, size.constants, inputs)
+            results, size.replay = recorder.record(program, size.constants, inputs)
             size.is_recordable = size.replay is not None
             return results
         finally:
