@@ -96,6 +96,16 @@ def test_growing_sizes_hold_the_memory_of_the_last(grows):
 
 
 @needs_gpu
+@pytest.mark.parametrize("release", [lambda held: held.clear(), lambda held: held[0].cpu()])
+def test_deleting_or_moving_the_module_frees_it(release):
+    model, usual = widening(), image(1000)
+    before, held = reserved_from_now(), [recorded(model, usual)]
+    assert reserved_from_now() - before > 300 * MB
+    release(held)
+    assert reserved_from_now() - before < 50 * MB
+
+
+@needs_gpu
 def test_what_a_step_keeps_is_not_overwritten(monkeypatch):
     def keeping(layout, like):
         kept.append(like.new_full((10**6,), 3))
