@@ -191,7 +191,7 @@ def test_only_code_that_is_known_is_replaced(monkeypatch):
     )
 
 
-ULTRALYTICS = """
+SUPPRESSION = """
 import itertools, torch, torchvision, samebits
 from ultralytics import YOLO
 from ultralytics.utils import nms
@@ -212,9 +212,37 @@ print(*set(lines))
 """
 
 
+SCALING = """
+import itertools, torch, samebits
+from ultralytics import YOLO
+from ultralytics.utils import nms, ops
+from samebits.torch.compiled import known_code, ultralytics_heads
+from tests.compiled.calls import in_mode
+from tests.compiled.test_heads import codes
+from tests.mode.results import as_bytes
+
+def scaled(rows, padded, image, options):
+    rows = rows.clone()
+    return ops.scale_boxes(padded, rows[:, :4], image, **options), rows
+
+fast = samebits.torch.compile(torch.nn.Identity())
+rows = (codes(500, 6, seed=0) * 300).to("cuda" if torch.cuda.is_available() else "cpu")
+images = [(480, 640, 3), (427, 640, 3), (1081, 811, 3), (3, 5000), (33, 17), (640, 637)]
+settings = [{}, {"padding": False}, {"xywh": True}]
+for case in itertools.product([rows, rows[:0], rows.half()], [(480, 640), (640, 640)], images, settings):
+    assert as_bytes(fast._run(scaled, *case)) == as_bytes(in_mode(scaled, *case)), case[1:]
+print([each.name for group in ultralytics_heads.groups() for each in group if not known_code.is_known(each)])
+"""
+
+
 @pytest.mark.full
-def test_ultralytics_suppression(tmp_path):
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [(SUPPRESSION, "Ultralytics.detect is captured"), (SCALING, "[]")],
+    ids=["suppression", "scaling"],
+)
+def test_ultralytics(tmp_path, script, expected):
     if not importlib.util.find_spec("ultralytics"):
         pytest.skip("Ultralytics is not installed")
-    printed = run_python("-c", ULTRALYTICS, YOLO_OFFLINE="true", YOLO_CONFIG_DIR=tmp_path)
-    assert printed.splitlines()[-1] == "Ultralytics.detect is captured"
+    printed = run_python("-c", script, YOLO_OFFLINE="true", YOLO_CONFIG_DIR=tmp_path)
+    assert printed.splitlines()[-1] == expected

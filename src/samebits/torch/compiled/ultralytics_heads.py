@@ -1,4 +1,4 @@
-"""Ultralytics' anchors without a cache by size, and its loop of NMS as `detect`, with the same bytes."""
+"""Ultralytics' anchors and post-processing in fewer steps, with the same bytes."""
 
 import functools
 import inspect
@@ -18,6 +18,7 @@ _ANY_OTHER = "multi_label", "rotated", "end2end", "return_idxs"
 def groups() -> list[list[Replacement]]:
     head, nms = sys.modules.get("ultralytics.nn.modules.head"), sys.modules.get("ultralytics.utils.nms")
     backend = getattr(sys.modules.get("ultralytics.nn.autobackend"), "AutoBackend", None)
+    ops = sys.modules.get("ultralytics.utils.ops")
     return [
         [Replacement(backend, "warmup", _skip, "b56d4d10")],
         [
@@ -25,6 +26,10 @@ def groups() -> list[list[Replacement]]:
             Replacement(head, "make_anchors", _anchors, "e9c8f1f0"),
         ],
         [Replacement(nms, "non_max_suppression", _suppress, "0e61833c")],
+        [
+            Replacement(ops, "scale_boxes", _scale, "cf32d570"),
+            Replacement(ops, "clip_boxes", _clip, "78801402"),
+        ],
     ]
 
 
@@ -108,3 +113,30 @@ def _detect(
     return found.counts, table.gather(
         1, found.indices.clamp(min=0).unsqueeze(2).expand(-1, -1, table.size(2))
     )
+
+
+def _are_corners(boxes: Any) -> bool:
+    return type(boxes) is Tensor and boxes.dtype is torch.float32 and boxes.shape[-1:] == (4,)
+
+
+def _scale(original: Original, *args: Any, **kwargs: Any) -> Any:
+    """Undoes the letterbox for both corners at once, and leaves out the steps that change no bit."""
+    if kwargs or len(args) != 3 or not _are_corners(args[1]):
+        return original(*args, **kwargs)
+    padded, boxes, image = args
+    ratio = min(padded[0] / image[0], padded[1] / image[1])
+    for axis in 0, 1:
+        resized, column = max(round(image[axis] * ratio), 1), boxes[..., 1 - axis :: 2]
+        if margin := round((padded[axis] - resized) / 2 - 0.1):
+            column.sub_(margin)
+        if resized != image[axis]:
+            column.div_(resized / image[axis])
+    return sys.modules[original.__module__].clip_boxes(boxes, image)
+
+
+def _clip(original: Original, boxes: Any, shape: Any) -> Any:
+    if not _are_corners(boxes):
+        return original(boxes, shape)
+    for axis in 0, 1:
+        boxes[..., 1 - axis :: 2].clamp_(0, shape[axis])
+    return boxes
