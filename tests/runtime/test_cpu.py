@@ -1,8 +1,13 @@
 """The CPU back end beside threads, forks, and other libraries' float modes."""
 
+import contextlib
+import functools
+import gc
 import os
+import queue
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -84,6 +89,24 @@ def test_no_thread_is_still_at_work_when_an_error_arrives(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         threads.parallel_for(work, 100, 1)
     assert ended.is_set()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_late_helper_holds_none_of_the_callers_arrays(monkeypatch, fails):
+    """If it freed a tensor while the interpreter exits, the process would abort."""
+
+    def work(array, start, stop):
+        array[start:stop] = array[len(array) if fails else 0]
+
+    monkeypatch.setattr(threads, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(threads, "_helpers", [None])
+    monkeypatch.setattr(threads, "_jobs", queue.SimpleQueue())  # that nobody serves
+    arrays = [np.zeros(8)]
+    array = weakref.ref(arrays[0])
+    with pytest.raises(IndexError) if fails else contextlib.nullcontext():
+        threads.parallel_for(functools.partial(work, arrays.pop()), 8, 1)
+    gc.collect()
+    assert (threads._jobs.qsize(), array()) == (1, None)
 
 
 def test_flush_to_zero_changes_nothing_and_is_left_on(monkeypatch):

@@ -36,7 +36,7 @@ def _serve(next_job: Callable[[], _Job]) -> None:
     while True:
         job, turn = next_job()
         job(turn)
-        del job  # it holds the caller's arrays
+        del job  # after an interrupt, it holds the caller's arrays
 
 
 def _grow_pool(size: int) -> None:
@@ -62,6 +62,7 @@ def parallel_for(work: Callable[[int, int], None], size: int, grain: int) -> Non
     # Without a GIL, threads may share a deque but not an iterator. Each stops at a None of its own.
     waiting, turns = collections.deque([*range(pieces), *[None] * threads]), []
     errors: list[BaseException] = []
+    shared = [work]
 
     def drain(turn: Any) -> None:
         if not turn.acquire(blocking=False):
@@ -69,7 +70,7 @@ def parallel_for(work: Callable[[int, int], None], size: int, grain: int) -> Non
         try:
             while (piece := waiting.popleft()) is not None:
                 if not errors:
-                    work(size * piece // pieces, size * (piece + 1) // pieces)
+                    shared[0](size * piece // pieces, size * (piece + 1) // pieces)
         except BaseException as error:
             errors.append(error)
         finally:
@@ -81,5 +82,8 @@ def parallel_for(work: Callable[[int, int], None], size: int, grain: int) -> Non
     drain(threading.Lock())
     for turn in turns:  # waits for a helper at work, and turns away one that has not begun
         turn.acquire()
+    # A late helper still holds `drain`. If it freed a tensor while Python exits, the process would abort.
+    shared.clear()
+    del errors[1:]
     if errors:
-        raise errors[0]
+        raise errors.pop()
