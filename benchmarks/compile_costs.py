@@ -62,7 +62,7 @@ def _seconds(call: torch.nn.Module, given: torch.Tensor) -> float:
 
 def _measure(
     name: str, batch: int, sizes: int, device: str, is_compiled: bool, folder: str
-) -> dict[str, float]:
+) -> dict[str, Any]:
     model = DETECTORS[name].build(False).eval()
     _network(model).load_state_dict(torch.load(Path(folder, "weights.pt"), "cpu"))
     model, usual = model.to(device), DETECTORS[name].images(False, batch).to(device)
@@ -81,7 +81,7 @@ def _measure(
     if device == "cuda":
         peaks = {"allocated": torch.cuda.max_memory_allocated(), "reserved": torch.cuda.max_memory_reserved()}
     late = statistics.mean(times[-max(sizes // 2, 1) :])
-    return {"first": wrapping + times[0], "late": late, "weights": weights, **peaks}
+    return {"first": wrapping + times[0], "late": late, "weights": weights, "peaks": peaks}
 
 
 def _in_new_process(function: Any, *arguments: Any) -> Any:
@@ -111,9 +111,9 @@ def main(
     if sizes:
         ours, theirs = (f"{each['late'] * 1e3:,.1f} ms" for each in (warm, eager))
         print(f"Mean of the later half of {sizes} random shapes: {ours}, and {theirs} in eager PyTorch.")
-    for kind in list(warm)[3:]:
-        limit = 1.2 * eager[kind] + warm["weights"]
-        amounts = (f"{each / 1e6:,.0f} MB" for each in (warm[kind], eager[kind], limit))
+    for kind, peak in eager["peaks"].items():
+        limit = 1.2 * peak + warm["weights"]
+        amounts = (f"{each / 1e6:,.0f} MB" for each in (warm["peaks"][kind], peak, limit))
         print("Peak {} memory: {}, and {} in eager PyTorch. The limit is {}.".format(kind, *amounts))
 
 
