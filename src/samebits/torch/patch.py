@@ -4,15 +4,16 @@ Models and other libraries hold on to torchvision's functions, so rebinding name
 it would miss those taken meanwhile. Instead each function keeps its identity and gets new code.
 """
 
+import contextlib
 import importlib
 import inspect
-import threading
 import types
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from samebits.core.options import flag
+from samebits.core.patching import Patch, Switches, replace
 from samebits.torch import stand_ins
 from samebits.torch.fallback import ORIGINALS, WARNED
 from samebits.torch.warm_start import warm_start
@@ -24,28 +25,6 @@ _TARGETS = {
     "roi_align": "torchvision.ops.roi_align",
     "_multiscale_roi_align": "torchvision.ops.poolers",
 }
-_LOCK = threading.Lock()
-_in_force: set["Patch"] = set()
-_patched: dict[str, Any] = {}
-
-
-class Patch:
-    """What `patch_torchvision` returns."""
-
-    def undo(self) -> None:
-        """torchvision is itself again once every patch is undone. A second call does nothing."""
-        with _LOCK:
-            _in_force.discard(self)
-            while _patched and not _in_force:
-                name, function = _patched.popitem()
-                function.__code__ = ORIGINALS[name].__code__
-                del function.__prepare_scriptable__
-
-    def __enter__(self) -> "Patch":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.undo()
 
 
 def patch_torchvision(*, warmup: bool = True) -> Patch:
@@ -67,24 +46,24 @@ def patch_torchvision(*, warmup: bool = True) -> Patch:
     >>> torchvision.ops.box_iou(nothing, nothing)
     tensor([[nan]])
     """
-    functions = {
-        name: inspect.unwrap(getattr(importlib.import_module(module), name))
-        for name, module in _TARGETS.items()
-    }
+    importlib.import_module("torchvision")  # so that its absence is told before anything compiles
     if flag("warmup", warmup):
         warm_start()
-    with _LOCK:
-        if not _in_force:
-            WARNED.clear()
-            for name, function in functions.items():
-                _check(name, function)
-            for name, function in functions.items():
-                original = ORIGINALS[name] = _copy(function)
-                function.__prepare_scriptable__ = _scripted_as(original)
-                function.__code__ = getattr(stand_ins, name).__code__
-            _patched.update(functions)
-        _in_force.add(patch := Patch())
-    return patch
+    return _SWITCHES.thrown()
+
+
+def _throw(stack: contextlib.ExitStack) -> None:
+    WARNED.clear()
+    for name, module in _TARGETS.items():
+        function = inspect.unwrap(getattr(importlib.import_module(module), name))
+        _check(name, function)
+        original = ORIGINALS[name] = _copy(function)
+        function.__prepare_scriptable__ = _scripted_as(original)
+        stack.callback(delattr, function, "__prepare_scriptable__")
+        replace(stack, [(function, "__code__", getattr(stand_ins, name).__code__)])
+
+
+_SWITCHES = Switches(_throw)
 
 
 def _check(name: str, function: Any) -> None:

@@ -13,7 +13,7 @@ from torch import _meta_registrations
 from torch._subclasses import fake_tensor
 from torch.fx.passes import runtime_assert
 
-from samebits.torch.mode.switches import replace
+from samebits.core.patching import replace
 
 MAX_GRAPHS = 16  # of one module. If it needs more, its children are captured instead
 

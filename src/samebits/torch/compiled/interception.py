@@ -10,10 +10,10 @@ import torch
 from torch._dynamo import eval_frame
 from torch.nn import Module
 
+from samebits.core.patching import Switches, replace
 from samebits.torch.compiled import torchvision_heads, torchvision_parts, ultralytics_heads
 from samebits.torch.compiled.capture import THREAD, Capture, Captures, call_module
 from samebits.torch.compiled.known_code import if_known
-from samebits.torch.mode.switches import Switches, replace
 
 _LIBRARIES = {"torchvision": (torchvision_heads, torchvision_parts), "ultralytics": (ultralytics_heads,)}
 

@@ -4,49 +4,17 @@ import contextlib
 import functools
 import importlib.util
 import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._decomp import decompositions
 
 from samebits import thread_limit
+from samebits.core.patching import Replacements, Switches, replace
 from samebits.torch.mode import kept_results, threads
 from samebits.torch.mode.kernels import THREAD
 from samebits.torch.patch import patch_torchvision
-
-Replacements = Iterable[tuple[Any, str, Any]]
-"""Each an owner, the name of its attribute, and a value."""
-
-
-class Switches:
-    """The first thread to enter throws them, and the last to leave puts them back."""
-
-    def __init__(self, throw: Callable[[contextlib.ExitStack], None]) -> None:
-        self._throw, self._lock, self._undo, self._users = throw, threading.Lock(), contextlib.ExitStack(), 0
-
-    @contextlib.contextmanager
-    def thrown(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                with contextlib.ExitStack() as stack:
-                    self._throw(stack)
-                    self._undo.push(stack.pop_all())
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._undo.close()
-
-
-def replace(stack: contextlib.ExitStack, replacements: Replacements) -> None:
-    for owner, name, value in replacements:
-        stack.callback(setattr, owner, name, getattr(owner, name))
-        setattr(owner, name, value)
 
 
 def _throw(stack: contextlib.ExitStack) -> None:
