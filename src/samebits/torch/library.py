@@ -12,6 +12,7 @@ from samebits.ops.registry import RECORDS
 from samebits.runtime.autograd import apply_rule, remember
 from samebits.runtime.bindings import Binding
 from samebits.runtime.entry import EAGER, LAYERS
+from samebits.runtime.forking import load
 from samebits.runtime.missing_gradient import refuse
 
 LIBRARY = torch.library.Library("samebits", "DEF")
@@ -31,11 +32,20 @@ def _define(record: Record, binding: Binding) -> None:
     LIBRARY.define(record.name + record.schema, tags=tags)
     names = [argument.name for argument in arguments_of(record.name)]
     LIBRARY.impl(record.name, _kernel(EAGER[record.name], binding, names), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"samebits::{record.name}", binding.fake, lib=LIBRARY)
-    if record.name in LAYERS:
+    torch.library.register_fake(f"samebits::{record.name}", _fake(record.name, binding), lib=LIBRARY)
+    if record.name in LAYERS and record.gradient is None:
         _register_refusal(record.name)
     else:
         _register_gradient(record, names)
+
+
+def _fake(name: str, binding: Binding) -> Callable[..., Any]:
+    def fake(*values: Any) -> Any:
+        if torch.onnx.is_in_onnx_export():  # which runs this for each op, in a saved program too
+            load("samebits.torch.onnx.dynamo").register(name)
+        return binding.fake(*values)
+
+    return fake
 
 
 def _kernel(function: Callable[..., Any], binding: Binding, names: list[str]) -> Callable[..., Any]:

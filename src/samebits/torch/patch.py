@@ -32,8 +32,8 @@ def patch_torchvision(*, warmup: bool = True) -> Patch:
 
     It holds for the whole process, for models built before or after, until `.undo()` or the end of a `with`.
     Input that samebits does not take, such as quantized boxes, still goes to torchvision, with one warning
-    that gives the reason. So do TorchScript and ONNX export. The IoU of rotated boxes becomes the right one,
-    and so is not torchvision's CPU result.
+    that gives the reason. So does TorchScript, while [ONNX export](onnx.md) keeps our rules. The IoU of
+    rotated boxes becomes the right one, and so is not torchvision's CPU result.
 
     Args:
         warmup: compile the usual kernels now, or load them from the cache, so that no call has to wait.
@@ -85,7 +85,7 @@ def _copy(function: Any) -> Callable[..., Any]:
 
 def _scripted_as(original: Callable[..., Any]) -> Callable[[], Callable[..., Any]]:
     def prepare() -> Callable[..., Any]:
-        warnings.warn(stand_ins.EXPORT_WARNING, stacklevel=2)
+        warnings.warn(stand_ins.SCRIPT_WARNING, stacklevel=2)
         return original
 
     return prepare

@@ -16,13 +16,14 @@ from samebits.core.operands import tracks_gradient
 from samebits.core.options import BOX_FORMATS, ROTATED_FORMATS, box_columns
 from samebits.ops.roi_align import multiscale_roi_align
 from samebits.runtime.entry import PUBLIC
+from samebits.runtime.forking import load
 from samebits.runtime.tangents import have_tangents
 from samebits.torch import iou_derivatives
 from samebits.torch.fallback import ORIGINALS, warn_once
 
-EXPORT_WARNING = (
-    "TorchScript and ONNX graphs hold torchvision's own operators, and so are outside samebits' promise. "
-    "Undo the patch to silence this, or use torch.export, which keeps ours."
+SCRIPT_WARNING = (
+    "TorchScript graphs hold torchvision's own operators, and so are outside samebits' promise. "
+    "Undo the patch to silence this, or use torch.export or torch.onnx.export, which keep ours."
 )
 
 
@@ -64,10 +65,15 @@ def _multiscale_roi_align(
 
 
 def ours_or_theirs(name: str, arrays: list[Any], options: list[Any]) -> Any:
-    if _is_leaving_pytorch():
-        return ORIGINALS[name](*arrays, *options)
     # In compiled code a refusal would come too late, so what can be told beforehand is.
-    reason = _against_tensors(name, arrays) or _against_options(name, arrays, options)
+    if not _is_traced():
+        reason = _against(name, arrays, options)
+    elif torch.onnx.is_in_onnx_export():
+        with load("samebits.torch.onnx.torchscript").untraced():  # or each look at a shape would warn
+            reason = _against(name, arrays, options)
+    else:
+        warnings.warn(SCRIPT_WARNING, stacklevel=3)
+        return ORIGINALS[name](*arrays, *options)
     if reason is None:
         try:
             return _ours(name, arrays, options)(*arrays, *options)
@@ -86,18 +92,17 @@ def _ours(name: str, arrays: list[Any], options: list[Any]) -> Any:
         is_eager = not torch._C._len_torch_dispatch_stack() and not any(
             each._python_dispatch for each in arrays
         )
-        if is_eager:
+        if is_eager and not _is_traced():
             return iou_derivatives.box_iou
     return _pyramid if name == "_multiscale_roi_align" else PUBLIC[name]
 
 
-def _is_leaving_pytorch() -> bool:
-    if torch.compiler.is_dynamo_compiling():  # which can neither warn nor call the test for tracing
-        return torch.onnx.is_in_onnx_export()
-    leaving = torch._C._is_tracing() or (torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export())
-    if leaving:
-        warnings.warn(EXPORT_WARNING, stacklevel=4)
-    return leaving
+def _is_traced() -> bool:
+    return not torch.compiler.is_dynamo_compiling() and torch._C._is_tracing()  # which Dynamo cannot call
+
+
+def _against(name: str, arrays: list[Any], options: list[Any]) -> str | None:
+    return _against_tensors(name, arrays) or _against_options(name, arrays, options)
 
 
 def _against_tensors(name: str, arrays: list[Any]) -> str | None:

@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 
+from samebits.ops.roi_align.torch import is_by_image
 from samebits.runtime.bindings import as_tensor
 from samebits.runtime.entry import LAYERS, PUBLIC
+from samebits.runtime.forking import load
 from samebits.torch.library import BINDINGS, arguments_of
 
 _SIGNATURES = {name: inspect.signature(function).parameters for name, function in PUBLIC.items()}
@@ -36,14 +38,33 @@ def call_traced(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     arguments = {**_DEFAULTS[name], **dict(zip(names, args, strict=True)), **kwargs}
 
     if not torch.compiler.is_dynamo_compiling():  # to which NumPy's numbers are data, and so no options
+        if torch.onnx.is_in_onnx_export():
+            if torch._C._is_tracing():
+                return _record_for_onnx(name, arguments)
+            load("samebits.torch.onnx.lowering").check_exportable(name, arguments, _is_dynamic)
         options = arguments.keys() - {*_ARRAYS[name], *_LISTS_OF_ARRAYS[name], *binding.as_given}
         arguments |= {key: arguments[key].tolist() for key in options if hasattr(arguments[key], "tolist")}
 
     def op(**arguments: Any) -> Any:
-        for key in _ARRAYS[name]:
-            arguments[key] = None if arguments[key] is None else as_tensor(arguments[key])
-        for key in _LISTS_OF_ARRAYS[name]:
-            arguments[key] = [as_tensor(each) for each in arguments[key]]
-        return getattr(torch.ops.samebits, name)(**arguments)
+        return getattr(torch.ops.samebits, name)(**_with_tensors(name, arguments, _LISTS_OF_ARRAYS[name]))
 
     return op(**arguments) if binding.traced is None else binding.traced(op, **arguments)
+
+
+def _with_tensors(name: str, arguments: dict[str, Any], lists: list[str]) -> dict[str, Any]:
+    for key in _ARRAYS[name]:
+        if key not in lists:
+            arguments[key] = None if arguments[key] is None else as_tensor(arguments[key])
+    for key in lists:
+        arguments[key] = [as_tensor(each) for each in arguments[key]]
+    return arguments
+
+
+def _record_for_onnx(name: str, arguments: dict[str, Any]) -> Any:
+    by_image = ["boxes"] if name.endswith("roi_align") and is_by_image(arguments["boxes"]) else []
+    arguments = _with_tensors(name, arguments, _LISTS_OF_ARRAYS[name] + by_image)
+    return load("samebits.torch.onnx.torchscript").record(name, arguments)
+
+
+def _is_dynamic(option: Any) -> bool:
+    return isinstance(option, (torch.Tensor, torch.SymInt, torch.SymFloat))

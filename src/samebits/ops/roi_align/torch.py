@@ -46,10 +46,14 @@ def _traced(op: Callable[..., Tensor], **arguments: Any) -> Tensor:
     return op(**in_the_ops_forms(arguments, torch.ops.samebits.join_regions))
 
 
+def is_by_image(boxes: Any) -> bool:
+    return isinstance(boxes, (list, tuple)) and len(boxes) > 0 and is_a_set_of_boxes(boxes[0])
+
+
 def in_the_ops_forms(arguments: dict[str, Any], join: Callable[..., Tensor]) -> dict[str, Any]:
     """A list with the boxes of each image becomes one table, through the op `join`."""
     boxes = arguments["boxes"]
-    if isinstance(boxes, (list, tuple)) and boxes and is_a_set_of_boxes(boxes[0]):
+    if is_by_image(boxes):
         if "input_shape" in arguments:
             source, images = as_tensor(arguments["grad"]), arguments["input_shape"][0]
         else:

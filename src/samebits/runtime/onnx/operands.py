@@ -1,0 +1,34 @@
+"""Checks the arguments of an exported operator, as far as they are known before the graph runs."""
+
+from typing import Any
+
+from samebits.core.arrays import FLOATS
+from samebits.core.options import box_columns, whole_number
+from samebits.runtime.onnx.graph import END, InexpressibleError, Value
+
+DYNAMIC_OPTIONS = {
+    "max_output",
+    "max_detections",
+    "pre_nms_top_k",
+    "image_size",
+    "original_size",
+    "letterbox",
+}
+"""These may be values of the graph. Any other option is a constant of it."""
+
+
+def check_upright(fmt: str, **boxes: Value) -> None:
+    if box_columns(fmt) > 4:
+        raise InexpressibleError(f"there is no operator for rotated boxes, got fmt={fmt!r}")
+    for name, each in boxes.items():
+        if len(each.shape) < 2 or each.shape[-1] not in (4, None):
+            raise ValueError(f"{name} must have rows of 4 numbers, got shape {each.shape}")
+
+
+def count_of(name: str, given: Any) -> Any:
+    """A number, or a value of shape (1,)."""
+    if not isinstance(given, Value):
+        return min(whole_number(name, given), END)
+    if given.dtype in FLOATS:
+        raise TypeError(f"{name} must be an integer, got {given.dtype}")
+    return given.to("int64").reshape(1)

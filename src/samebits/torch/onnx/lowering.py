@@ -1,0 +1,50 @@
+"""Turns one call into ONNX nodes, or refuses it by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch.utils._pytree import tree_leaves
+
+from samebits.ops.box_iou import onnx as box_iou
+from samebits.ops.decode_boxes import onnx as decode_boxes
+from samebits.ops.detect import onnx as detect
+from samebits.ops.nms import onnx as nms
+from samebits.ops.roi_align import onnx as roi_align
+from samebits.runtime.entry import LAYERS, PUBLIC
+from samebits.runtime.onnx.graph import LEAST_OPSET, Graph, InexpressibleError
+from samebits.runtime.onnx.operands import DYNAMIC_OPTIONS
+from samebits.torch.library import arguments_of
+
+LOWERINGS: dict[str, Callable[..., Any]] = {
+    name: lowering
+    for family in (nms, box_iou, roi_align, decode_boxes, detect)
+    for name, lowering in family.LOWERINGS.items()
+}
+"""Each takes all the arguments of its function, by name, with values for arrays."""
+
+
+def refused(name: str, reason: object) -> NotImplementedError:
+    return NotImplementedError(f"samebits cannot export {'nn.' * (name in LAYERS)}{name} to ONNX: {reason}")
+
+
+def check_exportable(name: str, arguments: dict[str, Any], is_dynamic: Callable[[Any], bool]) -> None:
+    if name not in LOWERINGS:
+        exportable = ", ".join(each for each in LOWERINGS if each in PUBLIC)
+        raise refused(name, f"only {exportable} are written in its operators. Call it outside the model")
+    for argument in arguments_of(name):
+        is_constant = "Tensor" not in str(argument.type) and argument.name not in DYNAMIC_OPTIONS
+        if is_constant and any(map(is_dynamic, tree_leaves(arguments.get(argument.name)))):
+            raise refused(
+                name,
+                f"{argument.name} becomes a constant of the graph, so it must not be a tensor or a dynamic size",
+            )
+
+
+def lower(graph: Graph, name: str, /, **arguments: Any) -> list[Any]:
+    """The exporter's handles of the results."""
+    if graph.opset < LEAST_OPSET:
+        raise refused(name, f"it needs opset {LEAST_OPSET} or later, got {graph.opset}")
+    try:
+        return [each.handle for each in tree_leaves(LOWERINGS[name](**arguments))]
+    except InexpressibleError as reason:
+        raise refused(name, reason) from None
