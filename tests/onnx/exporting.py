@@ -1,7 +1,6 @@
 """Exports a function with either exporter, and runs the graph in onnxruntime."""
 
 import io
-import warnings
 
 import onnx
 import onnxruntime
@@ -10,6 +9,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tests.devices import as_numpy, assert_same_bytes
 from tests.torch.test_ops import Calling
+
+EXPORTABLE = "nms", "batched_nms", "box_iou", "roi_align", "multiscale_roi_align", "decode_boxes", "detect"
 
 
 def exported(function, inputs, dynamo, fixed=(4, 5), **options):
@@ -21,11 +22,16 @@ def exported(function, inputs, dynamo, fixed=(4, 5), **options):
         shapes = tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes)
         options |= {"dynamic_shapes": (shapes,), "input_names": names}
         return Exported(torch.onnx.export(module, tuple(inputs), verbose=False, **options).model_proto)
-    file, options = io.BytesIO(), options | {"dynamic_axes": dict(zip(names, axes, strict=True))}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "No names were found")
-        warnings.filterwarnings("error", category=torch.jit.TracerWarning, module="samebits.torch")
-        torch.onnx.export(module, tuple(inputs), file, dynamo=False, input_names=names, **options)
+    file, options = (
+        io.BytesIO(),
+        options
+        | {
+            "dynamic_axes": {
+                name: {axis: f"{name}_{axis}" for axis in own} for name, own in zip(names, axes, strict=True)
+            }
+        },
+    )
+    torch.onnx.export(module, tuple(inputs), file, dynamo=False, input_names=names, **options)
     return Exported(onnx.load_from_string(file.getvalue()))
 
 

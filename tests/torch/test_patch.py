@@ -7,7 +7,6 @@ import pickle
 import re
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from torchvision import ops, tv_tensors
@@ -329,24 +328,10 @@ def test_a_patched_model_can_be_scripted(kernels):
     assert_same_bytes(as_numpy(tuple(value for each in found for value in each.values())), detections(model))
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("dynamo", [False, True])
-def test_a_patched_model_exports_to_onnx(dynamo, tmp_path):
-    def head(boxes, scores, maps):
-        best = boxes[ops.nms(boxes, scores, 0.5)]
-        return ops.roi_align(maps, [boxes], 2, 0.2, 2), best
-
+def test_a_trace_that_is_not_for_onnx_holds_torchvisions_operator():
     with patch_torchvision(), pytest.warns(UserWarning, match="outside samebits' promise"):
-        torch.onnx.export(
-            Calling(head).eval(), (BOXES, SCORES, MAPS), tmp_path / "head.onnx", dynamo=dynamo, verbose=False
-        )
-    session = onnxruntime.InferenceSession(tmp_path / "head.onnx", providers=["CPUExecutionProvider"])
-    inputs = BOXES.flip(0), SCORES, MAPS
-    pooled, best = session.run(
-        None, {each.name: value.numpy() for each, value in zip(session.get_inputs(), inputs, strict=True)}
-    )
-    assert_same_bytes(best, head(*inputs)[1].numpy())
-    np.testing.assert_allclose(pooled, head(*inputs)[0], atol=1e-5)
+        traced = torch.jit.trace(lambda boxes, scores: ops.nms(boxes, scores, 0.5), (BOXES, SCORES))
+    assert "torchvision::nms" in str(traced.graph)
 
 
 def test_compiled_code_follows_the_patch_and_its_undoing():

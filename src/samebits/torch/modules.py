@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -95,8 +96,15 @@ class MultiScaleRoIAlign(torch.nn.Module):
 
 
 def _infer_scales(features: Sequence[torch.Tensor], image_shapes: Sequence[tuple[int, int]]) -> list[float]:
-    tallest = max([0, *(int(shape[0]) for shape in image_shapes)])
+    tallest = max([0, *(_as_now(shape[0]) for shape in image_shapes)])
     if tallest <= 0:
         raise ValueError(f"image_shapes must hold the (height, width) of each image, got {image_shapes!r}")
     # A ratio of two sizes is never near enough to a midpoint for log2's rounding to matter.
-    return [2.0 ** round(math.log2(max(maps.shape[-2], 1) / tallest)) for maps in features]
+    return [2.0 ** round(math.log2(max(_as_now(maps.shape[-2]), 1) / tallest)) for maps in features]
+
+
+def _as_now(size: Any) -> int:
+    """The scales serve later sizes too, so reading a size must not fix it in an ONNX graph."""
+    if isinstance(size, torch.SymInt) and torch.onnx.is_in_onnx_export():
+        return int(size.node.hint)
+    return int(size)

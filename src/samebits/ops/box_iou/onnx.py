@@ -6,13 +6,15 @@ from samebits.formulas import iou
 from samebits.ops.box_iou.params import iou_params, result_type
 from samebits.runtime.onnx.formulas import compiled
 from samebits.runtime.onnx.graph import Value
-from samebits.runtime.onnx.operands import check_upright
+from samebits.runtime.onnx.operands import check_shape, check_upright
 
 _READERS = {"xyxy": iou.from_xyxy, "xywh": iou.from_xywh, "cxcywh": iou.from_cxcywh}
 
 
 def box_iou(boxes1: Value, boxes2: Value, fmt: str, metric: str, crowd: Any, dtype: Any) -> Value:
-    check_upright(fmt, boxes1=boxes1, boxes2=boxes2)
+    check_upright(fmt)
+    check_shape("boxes1", boxes1, "..., N, 4")
+    check_shape("boxes2", boxes2, "..., M, 4")
     params = iou_params(
         boxes1.dtype, boxes2.dtype, fmt, metric, None if dtype is None else result_type(dtype)
     )

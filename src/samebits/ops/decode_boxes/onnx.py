@@ -7,13 +7,14 @@ from samebits.ops.decode_boxes.params import decode_params
 from samebits.ops.heads.onnx import clipped, sizes_of
 from samebits.runtime.onnx.formulas import compiled, one_nan
 from samebits.runtime.onnx.graph import Value, arithmetic_type, from_columns
-from samebits.runtime.onnx.operands import check_upright
+from samebits.runtime.onnx.operands import check_shape
 
 
 def decode_boxes(
     deltas: Value, anchors: Value, weights: Any, variances: Any, max_exponent: float | None, image_size: Any
 ) -> Value:
-    check_upright("xyxy", deltas=deltas)
+    check_shape("deltas", deltas, "..., N, 4")
+    check_shape("anchors", anchors, "..., 4")
     number = arithmetic_type(deltas, anchors)
     params = decode_params(weights, variances, max_exponent, number == "float64")
     by_column = anchors.to(number).columns(), deltas.to(number).columns(), params.factors

@@ -11,7 +11,7 @@ from samebits.ops.heads.params import MAX_SIDE
 from samebits.ops.nms.onnx import corners_of, passes, suppression_threshold, survivors
 from samebits.runtime.onnx.formulas import compiled, one_nan, where
 from samebits.runtime.onnx.graph import END, Value, arithmetic_type, concatenate, from_columns
-from samebits.runtime.onnx.operands import check_upright, count_of
+from samebits.runtime.onnx.operands import check_shape, check_upright, count_of
 from samebits.runtime.onnx.rows import (
     greatest,
     ranked_rows,
@@ -55,7 +55,9 @@ def detect(
     original_size: Any,
     letterbox: Any,
 ) -> tuple[Value, ...]:
-    check_upright(fmt, boxes=boxes)
+    check_upright(fmt)
+    check_shape("boxes", boxes, "B, A, 4", "B, A, C, 4")
+    check_shape("scores", scores, "B, A, C")
     scaling_of(original_size, None if letterbox is None else (1, 1))
     graph, number, images = boxes.graph, arithmetic_type(boxes), scores.size()
     shape = 1, 1, MAX_SIDE if scores.shape[2] is None else scores.shape[2]  # only to check the options
@@ -116,65 +118,61 @@ def _candidates(
     scores: Value, params: DetectParams, has_background: bool, threshold: float | None
 ) -> Candidates:
     """Those that pass `threshold` and `classes`, by image, anchor and class."""
+    table = scores.then("Flatten", axis=2)
     if params.softmax:
-        scores = _softmax(scores)
+        table = _softmax(table)
     if has_background:
-        scores = scores.between(params.first_class, END if params.first_class else -1, 2)
+        table = table.between(params.first_class, END if params.first_class else -1, 1)
     every_class = params.scoring.every_class or not params.classes
-    found = (_every_class if every_class else _best_class)(scores, params, threshold is not None)
+    rows, labels, own = (_every_class if every_class else _best_class)(table, params, threshold is not None)
+    found = Candidates(*divmod(rows, scores.size(1)), labels, own)
     if threshold is not None:
         found = found.only(rows_where(passes(found.scores, threshold)))
     if params.wanted is not None:
         wanted = scores.graph.value([-1, *params.wanted])
         matches = (found.labels.unsqueeze(1) == wanted).to("float32")
-        found = found.only(rows_where(greatest(matches, 1).take(0, 1) > 0))
+        found = found.only(rows_where(greatest(matches).take(0, 1) > 0))
     return found
 
 
-def _every_class(scores: Value, params: DetectParams, has_threshold: bool) -> Candidates:
-    flat, anchors, classes = scores.reshape(-1), scores.size(1), scores.size(2)
+def _every_class(table: Value, params: DetectParams, has_threshold: bool) -> tuple[Value, Value, Value]:
+    """The row, the column and the score of each that might pass."""
+    flat = table.reshape(-1)
     places = rows_where(flat >= params.scoring.floor) if has_threshold else up_to(flat.size())
-    rows, own = places // classes, flat[places]
-    images = rows // anchors
-    own = compiled(exp.sigmoid)(own) if params.scoring.sigmoid else own
-    return Candidates(images, rows - images * anchors, places - rows * classes, own)
+    own = compiled(exp.sigmoid)(flat[places]) if params.scoring.sigmoid else flat[places]
+    return *divmod(places, table.size(1)), own
 
 
-def _best_class(scores: Value, params: DetectParams, has_threshold: bool) -> Candidates:
-    graph, anchors, table = scores.graph, scores.size(1), scores.then("Flatten", axis=2)
+def _best_class(table: Value, params: DetectParams, has_threshold: bool) -> tuple[Value, Value, Value]:
     if has_threshold:  # an anchor with a NaN fails later, whatever its peak is taken to be
-        rows = rows_where(greatest(table, 1).reshape(-1) >= params.scoring.floor)
+        rows = rows_where(greatest(table).reshape(-1) >= params.scoring.floor)
         table = table[rows]
     else:
         rows = up_to(table.size())
     nans = table.is_nan().to("float32")
-    has_nan = greatest(nans, 1) > 0
+    has_nan = greatest(nans) > 0
     if params.scoring.sigmoid:
         table = _sigmoid_near_the_peak(table)
-    by_nan, by_score = (graph.node("ArgMax", "int64", each, axis=1) for each in (nans, table))
+    by_nan, by_score = (table.graph.node("ArgMax", "int64", each, axis=1) for each in (nans, table))
     own = where(has_nan, math.nan, table.then("GatherElements", by_score, axis=1))
-    images = rows // anchors
-    return Candidates(
-        images, rows - images * anchors, where(has_nan, by_nan, by_score).take(0, 1), own.take(0, 1)
-    )
+    return rows, where(has_nan, by_nan, by_score).take(0, 1), own.take(0, 1)
 
 
 def _sigmoid_near_the_peak(logits: Value) -> Value:
     """And 0 for those that cannot tie with their row's best."""
     graph, flat = logits.graph, logits.reshape(-1)
-    near = rows_where((logits >= compiled(exp.far_below)(greatest(logits, 1))).reshape(-1))
+    near = rows_where((logits >= compiled(exp.far_below)(greatest(logits))).reshape(-1))
     table = with_rows(graph.full((flat.size(),), 0, flat.dtype), near, compiled(exp.sigmoid)(flat[near]))
     return table.reshape(-1, logits.size(1))
 
 
 def _softmax(logits: Value) -> Value:
-    terms = compiled(formulas.weight)(logits, greatest(logits, 2))
-    graph, steps = logits.graph, logits.size(2) // SOFTMAX_LANES + 1
-    padded = terms.then("Pad", graph.vector(0, 0, 0, 0, 0, steps * SOFTMAX_LANES - logits.size(2)))
-    # Unlike ReduceSum, CumSum has an order.
-    lanes = padded.then("Reshape", graph.vector(0, 0, steps, SOFTMAX_LANES)).then("CumSum", 2).take(-1, 2)
+    terms = compiled(formulas.weight)(logits, greatest(logits))
+    steps = divmod(logits.size(1), logits.graph.vector(SOFTMAX_LANES))[0] + 1
+    padded = terms.then("Pad", logits.graph.vector(0, 0, 0, steps * SOFTMAX_LANES - logits.size(1)))
+    lanes = padded.reshape(-1, steps, SOFTMAX_LANES).then("CumSum", 1).take(-1, 1)  # ReduceSum has no order
     for width in 8, 4, 2, 1:
-        lanes = lanes.between(0, width, 2) + lanes.between(width, 2 * width, 2)
+        lanes = lanes.between(0, width, 1) + lanes.between(width, 2 * width, 1)
     return compiled(formulas.probability)(terms, lanes, logits)
 
 

@@ -19,10 +19,9 @@ from samebits.runtime.onnx.graph import (
     concatenate,
     from_columns,
 )
-from samebits.runtime.onnx.operands import check_upright, count_of
+from samebits.runtime.onnx.operands import check_shape, check_upright, count_of
 from samebits.runtime.onnx.rows import (
     comparable,
-    greatest,
     ranked_rows,
     rows_where,
     runs_of,
@@ -45,7 +44,10 @@ def batched_nms(
     metric: str,
     fmt: str,
 ) -> Value:
-    check_upright(fmt, boxes=boxes)
+    check_upright(fmt)
+    for name, each, shape in ("boxes", boxes, "N, 4"), ("scores", scores, "N"), ("idxs", idxs, "N"):
+        if each is not None:
+            check_shape(name, each, shape)
     threshold = suppression_threshold(boxes, iou_threshold, metric)
     if scores.dtype == "uint64":
         raise InexpressibleError("TopK cannot rank scores of uint64. Convert them to int64")
@@ -121,7 +123,7 @@ def _kept_in_runs(boxes: Value, starts: Value, lengths: Value, threshold: float,
 
 
 def _longest(sizes: Value) -> Value:
-    return greatest(concatenate([sizes, sizes.like(1)])).to("int64")
+    return concatenate([sizes, sizes.like(1)]).then("ReduceMax").to("int64")
 
 
 def _kept(boxes: Value, ranks: Value, threshold: float, limit: Any) -> tuple[Value, Value]:

@@ -11,6 +11,7 @@ from samebits.ops.roi_align.params import MAX_SAMPLING_RATIO, NHWC, Level, RoiAl
 from samebits.ops.roi_align.pyramid import pyramid_params
 from samebits.runtime.onnx.formulas import where
 from samebits.runtime.onnx.graph import InexpressibleError, Value, arithmetic_type, concatenate, from_columns
+from samebits.runtime.onnx.operands import check_shape
 from samebits.runtime.onnx.rows import rows_where, up_to, with_rows
 
 
@@ -52,6 +53,8 @@ def _pooled(
         raise InexpressibleError("a graph cannot raise an error, got validate=True")
     if params.aligned and graph.opset < 16:
         raise InexpressibleError(f"aligned=True needs opset 16 or later, got {graph.opset}")
+    if isinstance(boxes, Value) and boxes.shape != (0,):
+        check_shape("boxes", boxes, "K, 5", "K, 4")
     if not isinstance(boxes, Value) or boxes.shape[1:] not in ((5,), (None,)):
         boxes = join_regions([boxes] if isinstance(boxes, Value) else boxes, None, params.float64)
     image, *corners = boxes.to(number).columns(5)

@@ -77,7 +77,6 @@ class Value:
     shape: tuple[Any, ...] = ()  # known only for an operator's arguments, with None for a dynamic size
 
     __add__, __sub__, __mul__, __truediv__ = map(_binary, ("Add", "Sub", "Mul", "Div"))
-    __floordiv__ = _binary("Div")  # of integers that are not negative
     __rsub__ = _binary("Sub", swapped=True)
     __and__, __or__ = _binary("And"), _binary("Or")
     __lt__, __gt__ = _binary("Less", "bool"), _binary("Greater", "bool")
@@ -87,6 +86,11 @@ class Value:
         if self.graph.opset < 12:
             return (self > other) | (self == other)
         return self.graph.node("GreaterOrEqual", "bool", self, self.like(other))
+
+    def __divmod__(self, size: "Value") -> tuple["Value", "Value"]:
+        """Of indices. Where `size` is 0 there are none, but onnxruntime would still refuse to divide."""
+        quotient = self / (size + (size == 0).to("int64"))
+        return quotient, self - quotient * size
 
     def __invert__(self) -> "Value":
         return self.then("Not")
@@ -113,14 +117,14 @@ class Value:
         )
 
     def is_nan(self) -> "Value":
-        return ~(self == self)
+        return self.graph.node("IsNaN", "bool", self)
 
     def size(self, axis: int = 0) -> "Value":
         """Of shape (1,), as all counts are."""
         return self.graph.node("Shape", "int64", self)[[axis]]
 
     def reshape(self, *sizes: Any) -> "Value":
-        """Only for a result that is not empty, or is a vector: to ONNX a size of 0 means the one before."""
+        """A size that may be 0 must be given as -1, since to ONNX a 0 means the size before."""
         return self.then("Reshape", self.graph.vector(*sizes))
 
     def unsqueeze(self, *axes: int) -> "Value":

@@ -17,12 +17,22 @@ DYNAMIC_OPTIONS = {
 """These may be values of the graph. Any other option is a constant of it."""
 
 
-def check_upright(fmt: str, **boxes: Value) -> None:
+def check_upright(fmt: str) -> None:
     if box_columns(fmt) > 4:
         raise InexpressibleError(f"there is no operator for rotated boxes, got fmt={fmt!r}")
-    for name, each in boxes.items():
-        if len(each.shape) < 2 or each.shape[-1] not in (4, None):
-            raise ValueError(f"{name} must have rows of 4 numbers, got shape {each.shape}")
+
+
+def check_shape(name: str, value: Value, *shapes: str) -> None:
+    """It must fit one of `shapes`, such as "N, 4". A letter is any size, and "..." any leading ones."""
+    for shape in shapes:
+        sizes = shape.removeprefix("..., ").split(", ")
+        found = value.shape[-len(sizes) :] if shape.startswith("...") else value.shape
+        pairs = zip(sizes, found, strict=False)
+        if len(found) == len(sizes) and all(
+            not due.isdigit() or size in (None, int(due)) for due, size in pairs
+        ):
+            return
+    raise ValueError(f"{name} must have shape ({') or ('.join(shapes)}), got {value.shape}")
 
 
 def count_of(name: str, given: Any) -> Any:

@@ -49,6 +49,6 @@ def with_rows(table: Value, rows: Value, values: Value) -> Value:
     return table.then("ScatterElements", rows, values)
 
 
-def greatest(values: Value, axis: int = -1) -> Value:
-    """The axis stays. Where a value is NaN, the result may be any."""
-    return values.then("ReduceMax", axes=[axis])
+def greatest(matrix: Value) -> Value:
+    """Of each row, as a column. For a row with a NaN, the result may be any."""
+    return matrix.then("ReduceMax", axes=[1])

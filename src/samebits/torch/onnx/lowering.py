@@ -36,7 +36,7 @@ def check_exportable(name: str, arguments: dict[str, Any], is_dynamic: Callable[
         if is_constant and any(map(is_dynamic, tree_leaves(arguments.get(argument.name)))):
             raise refused(
                 name,
-                f"{argument.name} becomes a constant of the graph, so it must not be a tensor or a dynamic size",
+                f"{argument.name} becomes a constant, so it must not be a tensor or a dynamic size",
             )
 
 

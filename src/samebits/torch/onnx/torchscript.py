@@ -52,7 +52,7 @@ def untraced() -> Iterator[None]:
 class _Call(torch.autograd.Function):
     @staticmethod
     def forward(_context: Any, results: Callable[[], list[Tensor]], *_: Any) -> tuple[Tensor, ...]:
-        return tuple(results())
+        return tuple(each.clone() for each in results())  # autograd marks what it is given
 
     @staticmethod
     def symbolic(context: Any, _results: Any, write: Callable[..., list[Any]], *handles: Any) -> Any:
