@@ -18,7 +18,7 @@ if not torch.cuda.is_available():
 
         interpreter.speed_up()
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of a GPU's memory
-os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=tempfile.gettempdir())
+os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=tempfile.gettempdir())
 
 from tests.devices import CPU, GPU, family_module, forget_plans, needs_gpu
 

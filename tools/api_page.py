@@ -28,7 +28,7 @@ def page() -> str:
     sections = {
         "Operators": (samebits, [name for name in PUBLIC_RECORDS if name in samebits.__all__]),
         "samebits.nn": (samebits.nn, [name for name in PUBLIC_RECORDS if name in samebits.nn.__all__]),
-        "Checker and threads": (samebits, others),
+        "Checker, patches and threads": (samebits, others),
         "samebits.testing": (samebits.testing, samebits.testing.__all__),
         "samebits.torch": (samebits.torch, samebits.torch.__all__),
     }

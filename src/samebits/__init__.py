@@ -28,6 +28,9 @@ from samebits.ops.multibox import multibox_prior as multibox_prior, multibox_det
 from samebits.ops.proposal import proposal as proposal
 from samebits.ops.reduce import reduce as reduce
 from samebits import nn as nn
+
+from samebits.frameworks.pycocotools import patch_pycocotools as patch_pycocotools
+from samebits.frameworks.sahi import patch_sahi as patch_sahi
 # isort: on
 
 __version__ = "0.1.0"
@@ -47,6 +50,7 @@ if TYPE_CHECKING:  # which would take every misspelt name for one that loads lat
 else:
     __all__ = sorted(
         {*_entry.PUBLIC, "Report", "check_consistency", "get_num_threads", "set_num_threads"} - _entry.LAYERS
+        | {"patch_pycocotools", "patch_sahi"}
     )
 
     def __getattr__(name: str) -> object:

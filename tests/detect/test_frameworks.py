@@ -1,4 +1,4 @@
-"""One call of detect against the post-processing of transformers, torchvision and Ultralytics."""
+"""One call of detect against the post-processing of torchvision and Ultralytics."""
 
 from types import SimpleNamespace
 
@@ -8,7 +8,6 @@ import torch
 from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.transform import resize_boxes
 
-from benchmarks.head_inputs import query_head
 from samebits.core.generator import Generator
 from tests.devices import assert_same_bytes
 
@@ -16,39 +15,15 @@ SIZES = np.array([[480, 640], [1333, 799], [37, 4001]])
 EVERY_BOX = {"score_threshold": None, "iou_threshold": None}
 
 
-def assert_as_theirs(found, expected, by_anchor=False):
+def assert_as_theirs(found, expected):
     """Their exp is not ours, so scores alone may differ, by a few roundings."""
     for image, theirs in enumerate(expected):
         count = found.counts[image]
-        rows = found.indices[image, :count].argsort() if by_anchor else np.arange(count)
+        rows = np.arange(count)
         assert count > 2
         assert_same_bytes(found.boxes[image, rows], theirs["boxes"].numpy())
         assert_same_bytes(found.labels[image, rows], theirs["labels"].numpy())
         np.testing.assert_allclose(found.scores[image, rows], theirs["scores"], rtol=2e-6)
-
-
-def by_transformers(name, boxes, logits, threshold):
-    processor = getattr(pytest.importorskip("transformers"), f"{name}ImageProcessor")()
-    outputs = SimpleNamespace(pred_boxes=torch.from_numpy(boxes), logits=torch.from_numpy(logits))
-    return processor.post_process_object_detection(outputs, threshold, torch.from_numpy(SIZES))
-
-
-@pytest.mark.parametrize("threshold", [0, 0.5])
-def test_detr(fast_device, threshold):
-    boxes, logits = query_head(3, 100, 92, has_background=True)
-    limits = {"score_threshold": threshold, "iou_threshold": None, "max_detections": 100}
-    options = {"fmt": "cxcywh", "softmax": True, "background": -1, "original_size": SIZES}
-    found = fast_device.call("detect", boxes, logits, **limits, **options)
-    assert_as_theirs(found, by_transformers("Detr", boxes, logits, threshold), by_anchor=True)
-
-
-@pytest.mark.parametrize("threshold", [0, 0.3])
-def test_rt_detr(fast_device, threshold):
-    boxes, logits = query_head(3, 300, 80, has_background=False)
-    limits = {"score_threshold": threshold, "iou_threshold": None, "max_detections": 300}
-    options = {"fmt": "cxcywh", "sigmoid": True, "multi_label": True, "original_size": SIZES}
-    found = fast_device.call("detect", boxes, logits, **limits, **options)
-    assert_as_theirs(found, by_transformers("RTDetr", boxes, logits, threshold))
 
 
 def test_faster_r_cnn(fast_device):

@@ -1,16 +1,12 @@
 """Replaces another library's function only while it has the code that the replacement was tested against."""
 
-import ast
 import functools
-import hashlib
-import inspect
-import textwrap
 from collections.abc import Callable, Iterator
-from types import CodeType
 from typing import Any, NamedTuple
 
 import torch
 
+from samebits.core.digests import has_digest
 from samebits.torch.compiled.capture import THREAD
 
 Original = Callable[..., Any]
@@ -23,24 +19,8 @@ class Replacement(NamedTuple):
     digests: str  # of the versions that are known
 
 
-@functools.cache
-def digest_of(code: CodeType) -> str:
-    """Comments, the docstring and the signature have no say."""
-    try:
-        (function,) = ast.parse(textwrap.dedent(inspect.getsource(code))).body
-    except (OSError, SyntaxError):
-        return "unreadable"
-    statements = [each for each in getattr(function, "body", ()) if not _is_text(each)]
-    return hashlib.sha256("\n".join(map(ast.unparse, statements)).encode()).hexdigest()[:8]
-
-
-def _is_text(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-
-
 def is_known(replacement: Replacement) -> bool:
-    code = getattr(getattr(replacement.owner, replacement.name, None), "__code__", None)
-    return code is not None and digest_of(code) in replacement.digests.split()
+    return has_digest(getattr(replacement.owner, replacement.name, None), replacement.digests)
 
 
 def if_known(*replacements: Replacement) -> Iterator[tuple[Any, str, Callable[..., Any]]]:

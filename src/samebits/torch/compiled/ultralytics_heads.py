@@ -25,6 +25,7 @@ def groups() -> list[list[Replacement]]:
             Replacement(getattr(head, "Detect", None), "_get_decode_boxes", _decode, "18fa26be"),
             Replacement(head, "make_anchors", _anchors, "e9c8f1f0"),
         ],
+        # Under `patch_ultralytics` it has other code, which then runs as it does in the mode.
         [Replacement(nms, "non_max_suppression", _suppress, "0e61833c")],
         [
             Replacement(ops, "scale_boxes", _scale, "cf32d570"),
