@@ -4,19 +4,19 @@ import sys
 
 import pytest
 
-from samebits.runtime.cpu import cache
+from samebits.runtime.cpu import cache, processor
 from tests.devices import needs_gpu, run_python
 
 AFTER_A_WARMUP = """
 import numpy as np, samebits
 from samebits.core.generator import Generator
 from samebits.cli import app
-from samebits.runtime.cpu.cache import KernelCache
+from samebits.runtime.cpu import cache
 from samebits.runtime.entry import PUBLIC
 from tests.calls import CALLS, converted
 
 app(["warmup", "--device", "cpu"], standalone_mode=False)
-KernelCache.load_overload = lambda self, signature, _: print("missed", self._name, signature)
+cache.saved = lambda name, binary: print("missed", name) or binary
 for dtype in ("f2", "f4", "f8"):
     for operator, *arguments in CALLS.values():
         inputs, options = converted(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, arguments)
@@ -40,8 +40,8 @@ def test_it_fills_a_cold_cache(tmp_path):
     printed = run_python(
         "-m", "samebits", "warmup", "--op", "multibox_prior", "--device", "cpu", SAMEBITS_CACHE_DIR=tmp_path
     )
-    (entry,) = tmp_path.glob("*/*")
-    assert printed.endswith(f"are in {entry.parent}")
+    assert len(list(tmp_path.glob("*/*.kernel"))) == len(processor.levels())
+    assert printed.endswith(f"are in {tmp_path}")
 
 
 @needs_gpu
@@ -70,7 +70,7 @@ from samebits.cli import app
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 print(app(["warmup", "--op", "multibox_prior", "--device", "cpu"], standalone_mode=False))
 """
-    assert run_python("-B", "-c", program, SAMEBITS_CACHE_DIR=tmp_path) == "2"
+    assert run_python("-c", program, SAMEBITS_CACHE_DIR=tmp_path, PYTHONDONTWRITEBYTECODE=1) == "2"
     assert not list(tmp_path.glob("*/*"))
 
 
@@ -79,4 +79,4 @@ def test_a_tilde_in_the_caches_path_is_the_home_folder(monkeypatch, tmp_path, va
     monkeypatch.delenv("SAMEBITS_CACHE_DIR", raising=False)
     for name, value in {"HOME": tmp_path, "USERPROFILE": tmp_path, variable: "~/kernels"}.items():
         monkeypatch.setenv(name, str(value))
-    assert cache._root().is_relative_to(tmp_path / "kernels")
+    assert cache.root().is_relative_to(tmp_path / "kernels")

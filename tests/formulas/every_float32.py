@@ -9,7 +9,6 @@ import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import numba
 import numpy as np
 import torch
 import triton.language as tl
@@ -17,6 +16,7 @@ import triton.language as tl
 from samebits import get_num_threads
 from samebits.formulas import exp
 from samebits.runtime.cpu import formulas as cpu_formulas, simd
+from samebits.runtime.cpu.jit import kernel
 from samebits.runtime.cuda import formulas as gpu_formulas
 from samebits.runtime.cuda.launch import Kernel, blocks
 from samebits.runtime.cuda.outputs import write_number
@@ -27,7 +27,7 @@ _cpu_exp, _cpu_sigmoid = map(cpu_formulas.compiled, (exp.exp, exp.sigmoid))
 _gpu_exp, _gpu_sigmoid = map(gpu_formulas.compiled, (exp.exp, exp.sigmoid))
 
 
-@numba.njit(nogil=True, error_model="numpy")
+@kernel
 def _fill_on_cpu(values, results):
     for start in range(0, values.shape[1], simd.WIDTH):
         lanes = simd.load(values, 0, start)

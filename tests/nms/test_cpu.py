@@ -1,6 +1,5 @@
 """The CPU's shortcuts, on both sides of each switch, never change a result."""
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
@@ -11,6 +10,7 @@ from samebits.core.generator import Generator
 from samebits.ops.nms.cpu import curve, suppression
 from samebits.ops.nms.formulas import PIXEL_IOU
 from samebits.runtime.cpu import simd
+from samebits.runtime.cpu.jit import kernel
 from samebits.runtime.cpu.radix import ROW_MASK
 from tests.devices import assert_same_bytes
 from tests.nms.placements import PLACEMENTS
@@ -129,7 +129,7 @@ def test_a_nan_box_covers_no_pixel(others):
     assert suppression.suppress(boxes, words, PIXEL_IOU, 0.0, len(boxes), *suppression.BUDGET) == len(boxes)
 
 
-@numba.njit
+@kernel
 def ordered(table, size):
     return curve.ordered(table, size)
 

@@ -95,7 +95,7 @@ def test_unusual_depthwise_convolutions(fast_device, side, width):
 
 
 def test_a_new_shape_compiles_nothing_on_the_cpu(monkeypatch):
-    from numba.core.dispatcher import Dispatcher
+    from samebits.runtime.cpu.jit import Kernel
 
     def run(channels, side, stride, groups):
         x, w = numbers(2, channels, 30, 31), numbers(channels, channels // groups, side, side)
@@ -105,7 +105,7 @@ def test_a_new_shape_compiles_nothing_on_the_cpu(monkeypatch):
 
     samebits.set_num_threads(2)
     run(64, 3, 1, 1), run(8, 3, 1, 8)
-    monkeypatch.setattr(Dispatcher, "compile", lambda self, _: pytest.fail(f"{self} compiles"))
+    monkeypatch.setattr(Kernel, "compile", lambda self, _: pytest.fail(f"{self} compiles"))
     assert all(run(*sizes) for sizes in [(3, 7, 2, 1), (40, 1, 1, 1), (24, 5, 2, 24), (32, 3, 3, 4)])
     samebits.set_num_threads(None)
 

@@ -15,15 +15,15 @@ import functools, importlib, json, numpy, sys
 from samebits.ops.reduce.cpu import accumulators, sweep
 from samebits.ops.reduce.params import Method
 from samebits.ops.registry import FAMILIES
-from samebits.runtime.cpu.cache import KernelCache
 from samebits.runtime.cpu.dependencies import digest_of
+from samebits.runtime.cpu.jit import Kernel
 for family in FAMILIES:
     importlib.import_module(f"{family}.cpu.backend")
 modules = [module for name, module in sys.modules.items() if name.startswith("samebits.")]
 members = [member for module in modules for member in vars(module).values()]
 members += [each.args[0] for each in members if isinstance(each, functools.partial) and each.args]
 members.append(sweep._along(accumulators.accumulator_for(Method.WATCHED, False, numpy.dtype("f4"))))
-kernels = [each for each in members if isinstance(getattr(each, "_cache", None), KernelCache)]
+kernels = [each for each in members if isinstance(each, Kernel)]
 print(json.dumps({f"{each.__module__.split('.')[2]}.{each.__name__}": digest_of(each) for each in kernels}))
 """
 RUNS_NMS = {"nms.suppress", "nms._suppress_between", "nms._among_all", "heads.survivors"}
@@ -31,12 +31,11 @@ RUNS_NMS |= {"nms.suppress_between", "merge_boxes._claim_between", "soft_nms._pi
 HEADS = {"detect._detect", "multibox._detect", "proposal._propose"}
 SORTS = {"cpu.rank_rows", "ordering._rank", "nms._words", "nms.grouped_by_label", "nms._among_all"}
 SORTS |= {f"soft_nms._{name}" for name in ("key_at", "passing_rows", "pick_between", "pick", "ranked")}
-ALONG = "reduce.along__watched_float32"
+ALONG = "reduce.along"
 CACHED_CALL = """
 import samebits, sys
 result = samebits.box_iou([[0, 0, 4, 4]], [[0, 0, 4, 1]])
-hits = sys.modules["samebits.ops.box_iou.cpu.backend"]._fill_rows.stats.cache_hits
-print(result.item(), "loaded" if hits else "compiled")
+print(result.item(), "compiled" if "samebits.runtime.cpu.compiler" in sys.modules else "loaded")
 """
 
 
@@ -103,7 +102,7 @@ def digests():
             id="a formula",
         ),
         pytest.param(
-            "formulas/order.py", "~value", "-value", SORTS | HEADS, id="a formula behind an overload"
+            "formulas/order.py", "~value", "-value", SORTS | HEADS, id="a formula behind a choice of type"
         ),
         pytest.param(
             "ops/reduce/formulas/totals.py", "536870912.0", "1.0", {ALONG}, id="a formula behind a closure"
@@ -133,7 +132,10 @@ def test_an_edit_changes_the_keys_of_the_kernels_that_use_it(tmp_path, digests, 
         ),
         pytest.param("runtime/cpu/memory.py", "align=1", "align=4", id="an intrinsic"),
         pytest.param(
-            "runtime/cpu/jit.py", '"fastmath": False', '"fastmath": True', id="an option of the compiler"
+            "runtime/cpu/compiler/numba_parts.py",
+            "fastmath=False",
+            "fastmath=True",
+            id="an option of the compiler",
         ),
     ],
 )

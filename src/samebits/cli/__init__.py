@@ -19,7 +19,7 @@ from samebits.cli.interrupts import end_at_once
 from samebits.cli.model import run_check_model
 from samebits.cli.nms import Settings, suppress_file
 from samebits.cli.verdicts import Status, chosen_operators
-from samebits.cli.warmup import run_warmup
+from samebits.cli.warmup import run_warmup, run_warmup_of
 from samebits.core.options import real_number
 from samebits.ops.nms.params import overlap_threshold
 
@@ -129,12 +129,22 @@ def check_command(devices: Devices = None, operators: Operators = None, in_json:
 
 
 @app.command("warmup")
-def warmup_command(devices: Devices = None, operators: Operators = None) -> None:
+def warmup_command(
+    devices: Devices = None,
+    operators: Operators = None,
+    run: Annotated[
+        str | None, typer.Option(help="module:function, which runs your model. Only what that needs.")
+    ] = None,
+) -> None:
     """Compile the kernels into the caches on disk, such as while a container is built.
 
     Exits with 2 if the cache cannot be written, and 3 if a device that was asked for is absent.
     """
     with _reporting_errors(Status.UNUSABLE):
+        if run is not None and (devices or operators):
+            raise typer.BadParameter("the function chooses its own devices and operators", param_hint="--run")
+        if run is not None:
+            raise typer.Exit(run_warmup_of(run))
         raise typer.Exit(run_warmup(devices, chosen_operators(operators)))
 
 

@@ -5,10 +5,12 @@ intrinsics, and the values of constants, wherever those came from. It is read fr
 it describes what will be compiled. Comments and line numbers have no say.
 """
 
+import functools
 import hashlib
 import linecache
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -16,8 +18,22 @@ import numpy as np
 from numba.core.dispatcher import Dispatcher
 
 
+class Helper:
+    """A function that is compiled into the kernels that call it."""
+
+    def __init__(self, function: Any, is_inlined: bool) -> None:
+        self.py_func, self.is_inlined = function, is_inlined
+
+
 def digest_of(kernel: Dispatcher) -> str:
-    return hashlib.sha256("\0".join(_Walk().value(kernel, False)).encode()).hexdigest()
+    return hashlib.sha256("\0".join([_compiler(), *_Walk().value(kernel, False)]).encode()).hexdigest()
+
+
+@functools.cache
+def _compiler() -> str:
+    """It is imported only for a kernel that the cache lacks, so its files stand for it."""
+    files = sorted(Path(__file__).with_name("compiler").glob("*.py"))
+    return hashlib.sha256(b"".join(each.read_bytes() for each in files)).hexdigest()
 
 
 def _is_ours(module: str | None) -> bool:
@@ -32,8 +48,8 @@ class _Walk:
 
     def value(self, value: Any, in_kernel: bool) -> Iterator[str]:
         """`in_kernel` if compiled code names it, and not the Python that generates code."""
-        if isinstance(value, Dispatcher):
-            yield repr(sorted(value.targetoptions.items()))
+        if isinstance(value, (Dispatcher, Helper)):
+            yield repr(getattr(value, "is_inlined", None))
             yield from self._function(value.py_func, True)
         elif isinstance(value, (tuple, list)):
             yield f"{type(value).__name__}{getattr(value, '_fields', len(value))}"

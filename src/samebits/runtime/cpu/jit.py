@@ -1,18 +1,23 @@
 """How CPU code is compiled, and what its kernels may be given."""
 
+import importlib
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
 import numpy.ma  # or Numba imports it at a first call, when no fork would wait for that
 from llvmlite.binding import ffi
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 from numpy.typing import DTypeLike
 
 from samebits.core.errors import UnsupportedSetupError
 from samebits.runtime import forking
-from samebits.runtime.cpu import cache
+from samebits.runtime.announcement import note_compiling
+from samebits.runtime.cpu import cache, processor
+from samebits.runtime.cpu.dependencies import Helper
+from samebits.runtime.cpu.loading import Binary, loaded
 
 if numba.config.DISABLE_JIT:
     raise UnsupportedSetupError("samebits' CPU kernels run only when compiled: unset NUMBA_DISABLE_JIT")
@@ -21,31 +26,48 @@ forking.LOCKS += [global_compiler_lock, ffi.lib._lock]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# fastmath is spelled out because a function that leaves it unset inherits its caller's.
-_OPTIONS = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+class Kernel(CPUDispatcher):
+    """Numba picks the code for a call's types. What it lacks comes from the cache, or from our compiler."""
+
+    def compile(self, kinds: tuple[Any, ...]) -> Any:
+        with global_compiler_lock:
+            if kinds not in self.overloads:
+                name = cache.name_of(self, kinds)
+                binary = cache.load(name) or cache.saved(name, _compiled(self.py_func, kinds, name))
+                function = loaded(binary, self.__name__)
+                self.add_overload(_Overload(binary.returns(*kinds), function))
+            return self.overloads[kinds].entry_point
+
+
+class _Overload(NamedTuple):
+    signature: Any
+    entry_point: Any
+    objectmode: bool = False
+
+
+def _compiled(function: Any, kinds: tuple[Any, ...], name: str) -> Binary:
+    note_compiling()
+    binaries = importlib.import_module("samebits.runtime.cpu.compiler.binaries")  # a fork waits for our lock
+    return binaries.binary_of(function, kinds, name, processor.machine_for(cache.level()))
 
 
 def kernel(function: F) -> F:
     """An entry point: called from Python, runs without the GIL, and is cached on disk."""
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    cache.attach(dispatcher)
-    return cast(F, dispatcher)
+    return cast(F, Kernel(function, targetoptions={"nopython": True}))
 
 
 def helper(function: F) -> F:
     """A function for kernels to call. Calling it from Python is not possible."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(F, Helper(function, False))
 
 
 def inlined(function: F) -> F:
-    """A helper for inner loops. It allocates nothing, so it does without reference counts."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)(function))
+    """A helper for inner loops."""
+    return cast(F, Helper(function, True))
 
 
-def outlined(function: F) -> F:
-    """Like `inlined`, for one that is too large to be copied into each caller."""
-    compiled = numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
-    return cast(F, compiled(function))
+outlined = helper
 
 
 def plain(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:

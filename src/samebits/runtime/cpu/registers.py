@@ -6,12 +6,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from samebits.runtime.cpu import cache
 from samebits.runtime.cpu.simd import Lanes, call, splat
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+_FEATURES = cache.level().features.split(",")
 _IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
 
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 16 if _IS_ARM else 32

@@ -96,7 +96,6 @@ def _define_operator(function: Any, emit: Callable[..., Any], element: Any = Non
 
 
 _define_operator(operator.add, ir.IRBuilder.fadd)
-_define_operator(operator.iadd, ir.IRBuilder.fadd)
 _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_operator(operator.mul, ir.IRBuilder.fmul)
 _define_operator(operator.and_, ir.IRBuilder.and_)

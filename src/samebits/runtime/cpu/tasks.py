@@ -15,23 +15,22 @@ _TASK = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 4)
 @intrinsic
 def posted(context: Any, task: Any, plan: Any, address: Any) -> Any:
     """Writes the plan at `address`, and gives the address of a function that any thread can `call_task`."""
-    arrays = types.UniTuple(types.intp, ARRAYS)
-    called = task.get_call_type(context, (plan, arrays, types.intp, types.intp), {})
+    given = plan, types.UniTuple(types.intp, ARRAYS), types.intp, types.intp
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (_, plan, address), compiled = arguments, task.dispatcher.overloads[called.args]
+        from samebits.runtime.cpu.compiler.functions import call_unchecked
+
+        _, plan, address = arguments
         if context.get_abi_sizeof(plan.type) > MAX_PLAN_BYTES:
-            raise TypeError(f"the plan of {task} is too large")
+            raise TypeError(f"the plan of {task.value.py_func} is too large")
         builder.store(plan, builder.inttoptr(address, plan.type.as_pointer()))
-        context.add_linking_libs([compiled.library])
         entry = ir.Function(builder.module, _TASK, builder.module.get_unique_name("entry"))
         entry.linkage, inner = "internal", ir.IRBuilder(entry.append_basic_block())
-        kinds = plan.type, context.get_value_type(arrays)
         values = [
-            inner.load(inner.inttoptr(at, kind.as_pointer()))
-            for at, kind in zip(entry.args, kinds, strict=False)
+            inner.load(inner.inttoptr(at, context.get_value_type(kind).as_pointer()))
+            for at, kind in zip(entry.args[:2], given, strict=False)
         ]
-        context.call_internal_no_propagate(inner, compiled.fndesc, called, [*values, *entry.args[2:]])
+        call_unchecked(inner, task.value, given, [*values, *entry.args[2:]])
         inner.ret_void()
         return builder.ptrtoint(entry, address.type)
 

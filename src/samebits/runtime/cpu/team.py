@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from samebits.runtime.cpu import atomics
-from samebits.runtime.cpu.jit import inlined, kernel, outlined
+from samebits.runtime.cpu.jit import helper, inlined, kernel
 from samebits.runtime.cpu.memory import write
 from samebits.runtime.cpu.subnormals import keeps_subnormals
 from samebits.runtime.cpu.tasks import ARRAYS, MAX_PLAN_BYTES, call_task, posted
@@ -125,7 +125,7 @@ def shared(task: Callable[[Any, Any, int, int], None], name: str = "") -> Callab
     A plan is a tuple of numbers, and of tuples of them. Tasks that one function makes need each a `name`.
     """
     task.__name__ = task.__qualname__ = name or task.__name__
-    compiled = outlined(task)
+    compiled = helper(task)
 
     def post(plan: Any, address: int) -> int:
         return posted(compiled, plan, address)

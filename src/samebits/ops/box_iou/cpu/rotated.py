@@ -79,7 +79,8 @@ def _fill_rows(
                 count = list_near(own_cuts, own_sets, second, offset + left, get_box(first, row)[:4], near)
                 if count == 0:
                     continue
-                near[count : count + WIDTH] = near[count - 1]
+                for spare in range(count, count + WIDTH):
+                    near[spare] = near[count - 1]
                 box = lane_tuples.gathered(empty_boxes(), place_of(first), simd.convert(row, whole))
                 for place in range(0, count, WIDTH):
                     columns = lane_tuples.read((whole,), listing, place)[0]

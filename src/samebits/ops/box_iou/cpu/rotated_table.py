@@ -11,7 +11,7 @@ import numpy as np
 from samebits.formulas import quadrilaterals, rectangles
 from samebits.runtime.cpu import lane_tuples, memory
 from samebits.runtime.cpu.formulas import compiled
-from samebits.runtime.cpu.jit import inlined, outlined
+from samebits.runtime.cpu.jit import helper, inlined
 from samebits.runtime.cpu.simd import WIDTH
 
 FORMATS = {"cxcywhr": (1.0, None), "xywhr": (0.0, None), "xyxyxyxy": (0.0, True)}
@@ -46,7 +46,7 @@ def made(numbers: Any, is_centred: float, has_corners: bool | None) -> Any:
     return _make_quadrilateral(numbers)
 
 
-@outlined
+@helper
 def make_boxes(table: np.ndarray, count: int, is_centred: float, has_corners: bool | None) -> None:
     """From `count` columns that start with the given numbers. A register of empty boxes follows them."""
     place = place_of(table)

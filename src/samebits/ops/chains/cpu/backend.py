@@ -7,7 +7,7 @@ from samebits.ops.chains.cpu.links import LIKE, SIZE, address_of, run_link
 from samebits.ops.chains.params import LINKS, MAX_LINKS, MAX_OPERANDS, Layout, Links, Walk, walk_of
 from samebits.ops.layers.params import planned
 from samebits.runtime.cpu import team
-from samebits.runtime.cpu.jit import inlined, outlined
+from samebits.runtime.cpu.jit import helper, inlined
 from samebits.runtime.cpu.memory import read, write
 from samebits.runtime.cpu.registers import measures, read_first, register, write_first
 
@@ -40,7 +40,7 @@ def job(links: Links, arrays: tuple[Layout, ...], most_threads: int) -> team.Job
     return _run_blocks((walk, blocks, tuple(steps), len(links)), -(-blocks.total // BLOCKS_PER_TASK), threads)
 
 
-@outlined
+@helper
 def _copy_block(source: Any, target: Any, rows: int, columns: int) -> None:
     """Each side is an address, and its strides along a row and between rows."""
     blank = register(LIKE, 1)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from samebits.ops.chains.cpu.links import LIKE, SIZE, address_of, run_link
 from samebits.ops.chains.params import Ending, Residual
-from samebits.runtime.cpu.jit import inlined, outlined
+from samebits.runtime.cpu.jit import helper, inlined
 from samebits.runtime.cpu.registers import measures, read_first, register, write_first
 from samebits.runtime.cpu.simd import fma, where
 
@@ -28,7 +28,7 @@ def ending_plan(ending: Ending | None, filters: int) -> EndingPlan:
     return EndingPlan(filters, int(ending.residual), int(has_relu), other, add)
 
 
-@outlined
+@helper
 def end_rows(
     plan: EndingPlan, sums: int, table: int, residual: int, rows: int, count: int, scratch: int
 ) -> None:

@@ -10,7 +10,7 @@ from samebits.ops.layers.cpu.arrays import ZEROS, entry, set_entry
 from samebits.ops.products.cpu.lines import lanes_inside
 from samebits.ops.products.params import PIECE, Axis, Product, Run
 from samebits.runtime.cpu import team
-from samebits.runtime.cpu.jit import inlined, outlined
+from samebits.runtime.cpu.jit import helper, inlined
 from samebits.runtime.cpu.memory import read, write
 from samebits.runtime.cpu.registers import REGISTER_BYTES, measures, read_between, register, write_first
 from samebits.runtime.cpu.simd import fma, one_nan
@@ -69,7 +69,7 @@ def job(product: Product, size: int, threads: int) -> team.Job | None:
     return _convolve_rows((ZEROS[size], windows), images.size * bands * -(-group.size // channels), threads)
 
 
-@outlined
+@helper
 def _sum_lines(bias: Any, taps: int, scratch: int, source: Any, target: Any, lines: int, lanes: int) -> None:
     """`source` and `target` are each an address, and the bytes from line to line."""
     zeros = read_between(bias, scratch, 1, 0, 0)

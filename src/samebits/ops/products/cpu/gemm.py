@@ -16,7 +16,7 @@ from samebits.ops.products.cpu.lines import LEFT, LINE_ENTRIES, RUN_ENTRIES, SOU
 from samebits.ops.products.cpu.tile import PANEL_BYTES, PANEL_PITCH, ROWS, TILE_BYTES, multiply_strip
 from samebits.ops.products.params import PIECE, Axis, Product, Run
 from samebits.runtime.cpu import team
-from samebits.runtime.cpu.jit import inlined, outlined
+from samebits.runtime.cpu.jit import helper, inlined
 from samebits.runtime.cpu.memory import prefetch, read, write
 from samebits.runtime.cpu.registers import measures, register
 
@@ -108,7 +108,7 @@ def _block_for(strips: int, panels: int, product: Product, threads: int) -> tupl
     )
 
 
-@outlined
+@helper
 def _multiply_strip(
     like: Any, rows: Any, terms: Any, width: int, totals: int, ends: Any, targets: Any, biases: Any
 ) -> None:
@@ -135,7 +135,7 @@ def _spaced(first: int, stride: int, count: int) -> tuple[int, ...]:
     return first, a, b, c, min(first + 4 * stride, last), last
 
 
-@outlined
+@helper
 def _copy_biases(like: Any, source: int, count: int, length: int, target: int) -> None:
     """Zeros if there is no `source`. Past `count`, the last one repeats."""
     size = measures(register(like, 1))[1]
@@ -143,7 +143,7 @@ def _copy_biases(like: Any, source: int, count: int, length: int, target: int) -
         write(target + at * size, read(like, source + min(at, count - 1) * size) if source else like)
 
 
-@outlined
+@helper
 def _piece(
     like: Any, rows: Factor, counts: Any, start: int, stop: int, ends: Any, result: Any, scratch: int
 ) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from samebits.ops.layers.cpu.arrays import entry, set_entry
 from samebits.ops.products.cpu.tile import PANEL_BYTES, PANEL_PITCH
 from samebits.ops.products.params import PIECE, Axis, Run
-from samebits.runtime.cpu.jit import inlined, outlined
+from samebits.runtime.cpu.jit import helper, inlined
 from samebits.runtime.cpu.memory import read, transpose_square, write
 from samebits.runtime.cpu.registers import measures, read_between, register
 from samebits.runtime.cpu.simd import WIDTH
@@ -32,7 +32,7 @@ class Factor(NamedTuple):
     is_matrix: int
 
 
-@outlined
+@helper
 def locate(lines: Factor, source: int, size: int, first: int, count: int, table: int) -> None:
     """Each line's address, its offset in the result, and the pixel of its first tap."""
     images, height, width = lines.images, lines.height, lines.width
@@ -63,7 +63,7 @@ def tap_at(lines: Factor, term: int, stop: int) -> tuple[int, int, int, int]:
     return min(lines.channels - channel, stop - term), down, along, offset
 
 
-@outlined
+@helper
 def list_terms(lines: Factor, size: int, start: int, stop: int, offsets: int) -> None:
     term = start
     while term < stop:
@@ -79,7 +79,7 @@ def is_inside(axis: Axis, first: int) -> bool:
     return 0 <= first < axis.size and 0 <= first + (axis.taps - 1) * axis.gap < axis.size
 
 
-@outlined
+@helper
 def gather_rows(like: Any, lines: Factor, table: int, count: int, start: int, stop: int, strip: int) -> None:
     """Copy a piece of `count` lines, padding included, into rows that are twice `PIECE` long."""
     zeros = register(like, 1)
@@ -98,7 +98,7 @@ def gather_rows(like: Any, lines: Factor, table: int, count: int, start: int, st
         term += length
 
 
-@outlined
+@helper
 def cut_into_runs(like: Any, lines: Factor, table: int, count: int, runs: int) -> int:
     """Runs of columns that lie in one row of pixels and one register. Returns their number."""
     lanes, size = measures(register(like, 1))
@@ -126,7 +126,7 @@ def lanes_inside(axis: Axis, first: int, length: int) -> tuple[int, int]:
     return start, max(min((axis.size - 1 - first) // axis.step + 1, length), start)
 
 
-@outlined
+@helper
 def pack_runs(
     like: Any, lines: Factor, table: int, runs: int, count: int, start: int, stop: int, panels: int
 ) -> None:
@@ -151,7 +151,7 @@ def pack_runs(
         term += channels
 
 
-@outlined
+@helper
 def pack_transposed(like: Any, lines: Factor, source: int, count: int, depth: int, panels: int) -> None:
     """For a matrix in which each line's terms are adjacent."""
     lanes, size = measures(register(like, 1))

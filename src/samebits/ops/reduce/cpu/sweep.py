@@ -34,13 +34,6 @@ def _table(array: np.ndarray) -> tuple[Any, int]:
     return np.int64(array.ctypes.data), array.strides[1]
 
 
-def _named(function: Any, accumulator: Accumulator) -> Any:
-    """Compiled code is known by its function's name, so closures need one each."""
-    suffix = f"_{accumulator.take.__name__}_{accumulator.dtype}"
-    function.__name__ = function.__qualname__ = function.__name__ + suffix
-    return function
-
-
 @functools.cache
 def _taking(accumulator: Accumulator) -> Callable[..., Any]:
     take = accumulator.take
@@ -57,7 +50,7 @@ def _taking(accumulator: Accumulator) -> Callable[..., Any]:
                 state = take(state, memory.read_spaced(like, address + row * pitch, stride))
         return state
 
-    return inlined(_named(take_rows, accumulator))
+    return inlined(take_rows)
 
 
 @functools.cache
@@ -84,7 +77,7 @@ def _along(accumulator: Accumulator) -> Callable[..., None]:
             lane_tuples.write(total, _table(totals), output)
             matrix, channel = (matrix, channel + 1) if channel + 1 < channels else (matrix + 1, 0)
 
-    return kernel(_named(along, accumulator))
+    return kernel(along)
 
 
 @functools.cache
@@ -105,7 +98,7 @@ def _across(accumulator: Accumulator) -> Callable[..., None]:
             else:
                 lane_tuples.write(state, states, column)
 
-    take_some = inlined(_named(take_columns, accumulator))
+    take_some = inlined(take_columns)
 
     def take_strip(address: int, shape: Any, strides: Any, depth: int, joins: bool, tables: Any) -> None:
         """Sum the columns of a matrix, whose rows and columns lie `strides` apart."""
@@ -122,7 +115,7 @@ def _across(accumulator: Accumulator) -> Callable[..., None]:
                 take_some(full, like, range(0, end, lanes), block, ahead, tables)
                 take_some(single, one, range(end, width), block, ahead, tables)
 
-    take_all = helper(_named(take_strip, accumulator))
+    take_all = helper(take_strip)
 
     def across(
         address: int, lines: Lines, first: int, totals: np.ndarray, depth: int, folds: int, room: np.ndarray
@@ -156,4 +149,4 @@ def _across(accumulator: Accumulator) -> Callable[..., None]:
             take_all(source, (rest, width), (stride, channel_stride), depth, folds > 1, (states, sums))
             done += width
 
-    return kernel(_named(across, accumulator))
+    return kernel(across)

@@ -15,7 +15,7 @@ from samebits.ops.roi_align_rotated import formulas
 from samebits.ops.roi_align_rotated.cpu.regions import frame_of, list_positions, new_positions
 from samebits.runtime.cpu import memory, simd
 from samebits.runtime.cpu.formulas import compiled
-from samebits.runtime.cpu.jit import inlined, kernel, outlined
+from samebits.runtime.cpu.jit import helper, inlined, kernel
 from samebits.runtime.cpu.memory import View
 
 BATCH = 272  # samples, and bins. Their tables stay in the first-level cache
@@ -91,7 +91,7 @@ def visit_rotated(
         _visit_batch(job, batch, listed, resumes, yes)
 
 
-@outlined
+@helper
 def _visit_batch(job: Any, batch: Any, listed: Any, resumes: Any, finishes: Any) -> None:
     """The flags say that its first bin began in an earlier batch, and that its last one ends in this."""
     _, image, (height, width, channels), _, divisor, frame = job
