@@ -1,4 +1,4 @@
-"""Resizing in a pyramid and of a photo, and the sampling of deformable attention."""
+"""Resizing in a pyramid and of a photo, and the sampling of deformable attention, each with its gradient."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from benchmarks import sampling_gradients
 from benchmarks.layer_inputs import accuracy, timed, with_options
 from samebits import nn
 
@@ -34,6 +35,7 @@ def cases(_workloads: Path | None) -> Iterator[Any]:
             (heads, 32, 100, 136),
             (heads, queries, 4, 2),
         )
+    yield from sampling_gradients.rows()
 
     for mode, size, antialias in ("bilinear", 333, False), ("bicubic", 333, False), ("bicubic", 77, True):
         calls = with_options(INTERPOLATE, size, mode=mode, antialias=antialias)

@@ -1,4 +1,7 @@
-"""Layers with the arguments of `torch.nn.functional`, and the same bits on CPU and GPU. Forward only."""
+"""Layers with the arguments of `torch.nn.functional`, and the same bits on CPU and GPU.
+
+`interpolate` and `grid_sample` have gradients. The others are forward only.
+"""
 
 from samebits.runtime import entry as _entry
 

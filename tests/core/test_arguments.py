@@ -30,6 +30,8 @@ def test_public_names():
         "multibox_prior",
         "multiscale_roi_align",
         "nms",
+        "patch_pycocotools",
+        "patch_sahi",
         "proposal",
         "reduce",
         "roi_align",
@@ -43,7 +45,9 @@ def test_public_names():
         "RoIAlign",
         "check_model",
         "compile",
+        "patch_sampling",
         "patch_torchvision",
+        "patch_ultralytics",
         "reproducible",
     ]
     assert samebits.testing.__all__ == [

@@ -1,9 +1,12 @@
 """The programs in `examples`."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
+import torch
+import typer
 from PIL import Image
 
 from tests.devices import run_python
@@ -31,3 +34,14 @@ def test_detections_in_numpy_alone(tmp_path):
 def test_repeatable_training():
     printed = run_python(EXAMPLES / "repeatable_training.py", "--small", "--steps", 2)
     assert re.search(r"weights (\w+) and \1, identical", printed)
+
+
+@pytest.mark.parametrize("deformable", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_repeatable_detr(capsys, deformable):
+    pytest.importorskip("transformers")
+    pytest.importorskip("scipy")
+    main = runpy.run_path(EXAMPLES / "repeatable_detr.py")["main"]
+    with pytest.raises(typer.Exit) as ending, torch.random.fork_rng():
+        main(deformable=deformable, small=True, images=2, steps=2)
+    assert ending.value.exit_code == 0
+    assert re.search(r"samebits: weights (\w+) and \1, identical", capsys.readouterr().out)

@@ -1,5 +1,6 @@
 """What holds for all layers alike, on the random calls of their records."""
 
+import contextlib
 import functools
 import warnings
 
@@ -14,6 +15,7 @@ import samebits
 from samebits.core.generator import Generator
 from samebits.ops.layers.samples import channels_last
 from samebits.ops.registry import RECORDS
+from samebits.ops.sampling.params import GRID_MODES, PADDING_MODES
 from samebits.runtime.entry import LAYERS, PUBLIC
 from tests.calls import CALLS, converted
 from tests.devices import GPU, as_numpy, assert_same_bytes
@@ -32,8 +34,24 @@ def _interpolate(x, size=None, factors=None, **options):
     return F.interpolate(x, size, factors, **options)
 
 
+def _interpolate_backward(grad, input_size, *sizes, **options):
+    """The transpose of PyTorch's forward pass. At some odd factors, its own backward pass is not that."""
+    rows, columns = (torch.eye(side, dtype=grad.dtype) for side in input_size)
+    down = _interpolate(rows[:, None, :, None].repeat(1, 1, 1, len(columns)), *sizes, **options)
+    along = _interpolate(columns[:, None, None].repeat(1, 1, len(rows), 1), *sizes, **options)
+    return down[:, 0, :, 0] @ grad @ along[:, 0, 0].T
+
+
+def _grid_sample_backward(grad, x, grid, mode, padding, aligned, *wanted):
+    options = GRID_MODES.index(mode), PADDING_MODES.index(padding), aligned, [True, True]
+    both = torch.ops.aten.grid_sampler_2d_backward(grad, x, grid, *options)
+    return tuple(each[: len(each) * want] for each, want in zip(both, wanted, strict=True))
+
+
 PEERS = {
     "interpolate": _interpolate,
+    "interpolate_backward": _interpolate_backward,
+    "grid_sample_backward": _grid_sample_backward,
     "scaled_dot_product_attention": sdpa_kernel(SDPBackend.MATH)(F.scaled_dot_product_attention),
     "sum_over": torch.sum,
     "mean_over": torch.mean,
@@ -161,13 +179,14 @@ def _tracked(device, name):
 
 
 @each_public_layer
-def test_grad_mode_gives_the_same_bytes_and_a_gradient_raises(real_device, name):
+def test_grad_mode_gives_the_same_bytes_and_a_missing_gradient_raises(real_device, name):
     function, inputs, options = _tracked(real_device, name)
     with torch.inference_mode():
         expected = function(*inputs, **options)
     result = function(*inputs, **options)
     assert_same_bytes(as_numpy(result), as_numpy(expected))
-    with pytest.raises(NotImplementedError, match=f"{function.__name__} is forward only"):
+    refusal = pytest.raises(NotImplementedError, match=f"{function.__name__} is forward only")
+    with contextlib.nullcontext() if RECORDS[function.__name__].gradient else refusal:
         result.relu_().sum().backward()
 
 

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import samebits
 from samebits.core.generator import Generator
+from samebits.ops.registry import RECORDS
 from samebits.runtime.entry import LAYERS, PUBLIC
 from tests.calls import CALLS, converted
 from tests.devices import as_numpy, assert_same_bytes, needs_gpu, run_python
@@ -26,9 +27,10 @@ def _forget_compiled_code():
 def on(device, name, tracked=True):
     def convert(array):
         tensor = torch.from_numpy(array.copy("K")).to(device)
-        return tensor.requires_grad_(tracked and tensor.is_floating_point() and operator not in LAYERS)
+        return tensor.requires_grad_(tracked and tensor.is_floating_point() and not is_forward_only)
 
     operator, arguments, options = CALLS[name]
+    is_forward_only = operator in LAYERS and not RECORDS[operator].gradient
     return PUBLIC[operator], converted(convert, arguments), converted(convert, options)
 
 

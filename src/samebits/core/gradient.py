@@ -15,6 +15,7 @@ class Gradient(NamedTuple):
     by: tuple[str, ...]  # the arguments that get one. Each is an array or a list of them
     rule: Callable[..., Sequence[Any]]
     linear: bool = False  # in those arguments. The rule then gets a `Form` for each, and no value is saved
+    copies: bool = True  # of the CPU's tensors are saved. Else the rule reads them in place, as PyTorch's do
 
 
 class Form(NamedTuple):

@@ -23,7 +23,11 @@ def differentiable(gradient: Gradient, ops: Any, compute: Callable[[], Any], /, 
     """
     arrays = unlisted([arguments[name] for name in gradient.by])
     result = _Eager.apply((gradient, ops, compute, arguments), *arrays)
-    return result if gradient.linear else result[0]
+    return result[0] if _has_snapshots(gradient) else result
+
+
+def _has_snapshots(gradient: Gradient) -> bool:
+    return gradient.copies and not gradient.linear
 
 
 def remember(
@@ -74,7 +78,7 @@ def _snapshot(value: Any) -> Any:
 class _Eager(torch.autograd.Function):
     """Takes the call, and then each array that `Gradient.by` names, with lists laid flat.
 
-    After its results it returns the snapshots of those arrays. That ties each snapshot to its array, so that
+    After its results it returns any snapshots of those arrays. That ties each snapshot to its array, so that
     a second derivative reaches the rule's own gradient, which may refuse, and is not taken for 0.
     """
 
@@ -84,9 +88,9 @@ class _Eager(torch.autograd.Function):
     ) -> Any:
         gradient, context.ops, compute, arguments = call
         result = compute()  # first, so that a GPU has work meanwhile
-        saved = remember(context, gradient, arguments, _snapshot)
-        context.is_linear, context.returns_list = gradient.linear, type(result) is list
-        if gradient.linear:
+        saved = remember(context, gradient, arguments, _snapshot if gradient.copies else None)
+        context.has_snapshots, context.returns_list = _has_snapshots(gradient), type(result) is list
+        if not context.has_snapshots:
             return tuple(result) if context.returns_list else result
         context.set_materialize_grads(False)
         wanted = context.needs_input_grad[1:]
@@ -97,7 +101,7 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     @keeps_subnormals  # autograd has threads of its own
     def backward(context: Any, *grads: Any) -> tuple[Tensor | None, ...]:
-        if context.is_linear:
+        if not context.has_snapshots:
             return None, *_gradients(context, grads)
         grad, *by_snapshots = grads
         if grad is None:

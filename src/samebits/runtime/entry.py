@@ -25,7 +25,7 @@ PUBLIC: dict[str, Callable[..., Any]] = {}
 """Each operator as users call it."""
 
 LAYERS: set[str] = set()
-"""The names of those that have no gradient, and whose algorithms may hold a fused multiply-add."""
+"""The names of those whose algorithms may hold a fused multiply-add. Most have no gradient."""
 
 call_traced: Any = None
 """Hands a traced call to `torch.ops`. Those are built on the operators, so `samebits` sets this."""
@@ -106,6 +106,11 @@ def inner_layer(function: F) -> F:
     return helper_operator(_forward_only(function))
 
 
+def differentiable_layer(function: F) -> F:
+    """A layer that ties its own result to its gradient. It goes under `operator` or `helper_operator`."""
+    return _as_layer(function, has_gradient=True)
+
+
 def _current_gpu() -> Callable[[], int]:
     """What tells its number. Only Triton's interpreter gets here without CUDA."""
     torch = sys.modules["torch"]
@@ -114,6 +119,10 @@ def _current_gpu() -> Callable[[], int]:
 
 def _forward_only(function: F) -> F:
     """Grad mode is no reason to refuse a call, since weights track gradients in inference too."""
+    return _as_layer(function, has_gradient=False)
+
+
+def _as_layer(function: F, has_gradient: bool) -> F:
     LAYERS.add(function.__name__)
     on_gpu = functools.cache(lambda: replaying(function, _current_gpu()))
 
@@ -123,7 +132,7 @@ def _forward_only(function: F) -> F:
             result = on_gpu()(args, kwargs)
             if result is not None:
                 return result
-        if tracks_gradient((*args, *kwargs.values()) if kwargs else args):
+        if not has_gradient and tracks_gradient((*args, *kwargs.values()) if kwargs else args):
             return load("samebits.runtime.missing_gradient").call(function, args, kwargs)
         return function(*args, **kwargs)
 

@@ -7,6 +7,10 @@ import torch
 
 
 def refuse(layer: str) -> NoReturn:
+    if layer.endswith("_backward"):
+        raise NotImplementedError(
+            f"samebits' {layer.removesuffix('_backward')} has no second derivative, and one was asked of it"
+        )
     raise NotImplementedError(
         f"samebits' {layer} is forward only, and a gradient was asked of it. Train with PyTorch's own, "
         "or detach the result if it is meant to be a constant"

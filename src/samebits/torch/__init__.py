@@ -13,5 +13,16 @@ from samebits.torch.mode.context import reproducible
 from samebits.torch.model_check.api import check_model
 from samebits.torch.modules import MultiScaleRoIAlign, RoIAlign
 from samebits.torch.patch import patch_torchvision
+from samebits.torch.sampling_patch import patch_sampling
+from samebits.torch.ultralytics import patch_ultralytics
 
-__all__ = ["MultiScaleRoIAlign", "RoIAlign", "check_model", "compile", "patch_torchvision", "reproducible"]
+__all__ = [
+    "MultiScaleRoIAlign",
+    "RoIAlign",
+    "check_model",
+    "compile",
+    "patch_sampling",
+    "patch_torchvision",
+    "patch_ultralytics",
+    "reproducible",
+]

@@ -43,17 +43,24 @@ def cubic(offset: Value, a: Value) -> Value:
     return where(d < 1.0, near, ((d - 1.0) * a) * ((d - 2.0) * (d - 2.0)))
 
 
-def unnormalized(coordinate: Value, size: Value, inset: Value) -> Value:
-    """`inset` is 1 with aligned corners, and else 0."""
-    return fma(coordinate + 1.0, half(size - inset), half(inset - 1.0))
+def unnormalized(coordinate: Value, size: Value, inset: Value) -> tuple[Value, Value]:
+    """The place, and its derivative. `inset` is 1 with aligned corners, and else 0."""
+    slope = half(size - inset)
+    return fma(coordinate + 1.0, slope, half(inset - 1.0)), slope
 
 
-def reflected(place: Value, size: Value, inset: Value) -> Value:
+def reflected(place: Value, slope: Value, size: Value, inset: Value) -> tuple[Value, Value]:
+    """Still to be clamped. `slope` is the derivative of the place, which each mirror turns."""
     edge, period = half(inset - 1.0), at_least(size - inset, 1.0) * 2.0
     distance = absolute(place - edge)
-    return clamped(
-        absolute(fma(nearest_size(divide(distance, period)), period * -1.0, distance)) + edge, size
-    )
+    rest = fma(nearest_size(divide(distance, period)), period * -1.0, distance)
+    slope = where(place < edge, slope * -1.0, slope)
+    return absolute(rest) + edge, where(rest < 0.0, slope * -1.0, slope)
+
+
+def confined(place: Value, slope: Value, size: Value) -> tuple[Value, Value]:
+    """As in PyTorch, a place on the edge counts as clamped."""
+    return clamped(place, size), where((place > 0.0) & (place < size - 1.0), slope, 0.0)
 
 
 def within_reach(place: Value, size: Value) -> Value:
@@ -72,3 +79,8 @@ def index_of(whole: Value) -> Value:
 
 def blended(first: Value, second: Value, fraction: Value) -> Value:
     return fma(second, fraction, first * (1.0 - fraction))
+
+
+def rises(a: Value, b: Value, c: Value, d: Value, along: Value, down: Value) -> tuple[Value, Value]:
+    """The derivatives by x and by y of a sample between the pixels a and b, and c and d below them."""
+    return blended(b - a, d - c, down), blended(c - a, d - b, along)

@@ -5,11 +5,23 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from samebits.core.options import finite_number, flag, integer, remembered, rounded
-from samebits.ops.layers.params import MAX_SIDE, Shape, check_image, check_range, image_shape, planned
+from samebits.ops.layers.params import (
+    MAX_SIDE,
+    Shape,
+    check_image,
+    check_length,
+    check_range,
+    image_shape,
+    planned,
+)
 
 TAPS = {"nearest": 1, "nearest-exact": 1, "bilinear": 2, "bicubic": 4}
 GRID_MODES = "bilinear", "nearest"
 PADDING_MODES = "zeros", "border", "reflection"
+
+# Both decide bits of `grid_sample`'s gradients.
+PIECE = 32  # the samples of a cell that go through one chain
+LANES = 8  # among which a sample's channels are shared out
 
 
 class Resizing(NamedTuple):
@@ -135,3 +147,16 @@ def grid_params(shape: Shape, grid: Shape, options: tuple[bool, int, bool]) -> G
         )
     check_image("the result", (*shape[:2], max(grid[1], 1), max(grid[2], 1)))
     return GridParams(shape, (*shape[:2], *grid[1:3]), *options)
+
+
+def check_grad(shape: Shape, params: InterpolateParams | GridParams) -> None:
+    if shape != params.shape:
+        raise ValueError(f"grad must have the result's shape {params.shape}, got {tuple(shape)}")
+
+
+def cells_of(params: GridParams) -> int:
+    """In each image. A cell is the square between four pixels, of which at least one is in the image."""
+    images, _, height, width = params.x_shape
+    cells = (height + 1) * (width + 1)
+    check_length("the number of pixels in input, with one more row and column,", images * cells)
+    return cells

@@ -9,7 +9,7 @@ import numpy as np
 
 from samebits.core.chance import Chance
 from samebits.core.generator import Generator
-from samebits.core.samples import Case, Sample, Samples, Switch, Zeros
+from samebits.core.samples import Case, Sample, Samples, Zeros
 from samebits.ops.layers.samples import (
     FINGERPRINTED_TYPES,
     SOAKED_TYPES,
@@ -21,8 +21,6 @@ from samebits.ops.layers.samples import (
     sample,
 )
 from samebits.ops.sampling.params import GRID_MODES, PADDING_MODES
-
-_SWITCHES: list[Switch] = [{"sampling.cpu.backend": {"VALUES_PER_TASK": 40}}]
 
 FILTERS: dict[str, dict[str, Any]] = {
     **{mode: {"mode": mode} for mode in ("nearest", "nearest-exact")},
@@ -50,7 +48,7 @@ def _interpolate_launches(zeros: Zeros, dtype: str, _: str) -> Iterator[Sample]:
         yield Sample((x, 5), FILTERS[name])
 
 
-def _random_interpolate(chance: Chance) -> Sample:
+def random_interpolate(chance: Chance) -> Sample:
     x, options = random_image(chance, chance.fixed(SOAKED_TYPES)), chance.fixed(list(FILTERS.values()))
     if chance.free([True, False]):
         return Sample((x, (chance.size(90), chance.size(90))), options)
@@ -60,14 +58,14 @@ def _random_interpolate(chance: Chance) -> Sample:
     return Sample((x, None, factors), {**options, "recompute_scale_factor": chance.free([None, None, True])})
 
 
-def _places(draw: Generator, *shape: int) -> np.ndarray:
+def places_of(draw: Generator, *shape: int) -> np.ndarray:
     """Inside the image and outside, and often at the centres and the edges of pixels."""
     places = draw.uniform(-1.1, 1.1, *shape, 2) * (1 + 4 * (draw.integers(4, *shape, 2) == 0))
     return np.where(draw.integers(4, *shape, 2), places, np.rint(places * 8) / 8)
 
 
 def _grid_inputs(dtype: str, spoiled: bool, draw: Generator) -> tuple[np.ndarray, ...]:
-    arrays = draw.numbers(dtype, 2, 3, 4, 9), _places(draw, 2, 5, 7).astype(dtype)
+    arrays = draw.numbers(dtype, 2, 3, 4, 9), places_of(draw, 2, 5, 7).astype(dtype)
     return tuple(draw.spoiled(each, 12) for each in arrays) if spoiled else arrays
 
 
@@ -85,11 +83,11 @@ def _grid_launches(zeros: Zeros, dtype: str, _: str) -> Iterator[Sample]:
     )
 
 
-def _random_grid(chance: Chance) -> Sample:
+def random_grid(chance: Chance) -> Sample:
     x = random_image(chance, dtype := chance.fixed(SOAKED_TYPES))
     shape = len(x), chance.size(99), chance.size(30)
     grid = chance.free(
-        [chance.tensor(_places(chance.draw, *shape), dtype)] * 5 + [random_tensor(chance, dtype, *shape, 2)]
+        [chance.tensor(places_of(chance.draw, *shape), dtype)] * 5 + [random_tensor(chance, dtype, *shape, 2)]
     )
     return Sample((x, grid, chance.fixed(GRID_MODES), chance.free(PADDING_MODES), chance.free([False, True])))
 
@@ -119,8 +117,8 @@ INTERPOLATE = Samples(
     ],
     audit=lambda: [sample("bilinear", (1, 3, 20, 30), size=(33, 47), mode="bilinear")],
     launches=_interpolate_launches,
-    random=_random_interpolate,
-    switches=_SWITCHES,
+    random=random_interpolate,
+    switches=[{"sampling.cpu.resizing_plan": {"VALUES_PER_TASK": 40, "VALUES_BETWEEN": 200}}],
 )
 GRID_SAMPLE = Samples(
     cases=[
@@ -131,6 +129,6 @@ GRID_SAMPLE = Samples(
     ordinary=lambda: [Sample(_grid_inputs("f4", False, Generator(1)))],
     audit=lambda: [Sample(_grid_inputs("f4", False, Generator(1)), name="bilinear")],
     launches=_grid_launches,
-    random=_random_grid,
-    switches=_SWITCHES,
+    random=random_grid,
+    switches=[{"sampling.cpu.grid_plan": {"VALUES_PER_TASK": 10}}],
 )

@@ -25,7 +25,22 @@ def _fake_grid_sample(input: Tensor, grid: Tensor, *_: Any) -> Tensor:
     return input.new_empty(*shape_of("input", input, 4)[:2], *shape_of("grid", grid, 4)[1:3])
 
 
+def _fake_interpolate_backward(grad: Tensor, input_size: Any, *_: Any) -> Tensor:
+    return grad.new_empty(*grad.shape[:2], *input_size)
+
+
+def _fake_grid_sample_backward(
+    _grad: Tensor, input: Tensor, grid: Tensor, *options: Any
+) -> tuple[Tensor, ...]:
+    return tuple(
+        each.new_empty(each.shape[0] if wanted else 0, *each.shape[1:])
+        for each, wanted in zip((input, grid), options[-2:], strict=True)
+    )
+
+
 BINDINGS = {
     "interpolate": Binding(_fake_interpolate, _traced_interpolate),
     "grid_sample": Binding(_fake_grid_sample),
+    "interpolate_backward": Binding(_fake_interpolate_backward),
+    "grid_sample_backward": Binding(_fake_grid_sample_backward),
 }

@@ -1,4 +1,4 @@
-"""Finds lines inside kernels."""
+"""Finds lines inside kernels, and adds their lanes."""
 
 from typing import NamedTuple
 
@@ -35,3 +35,12 @@ def locate(
         + offset(third, inner.mask_stride),
         third,
     )
+
+
+@triton.jit
+def folded(lanes: tl.tensor) -> tl.tensor:
+    """Each row's halves are added until one value is left. A sum of two has no order to get wrong."""
+    for _ in tl.static_range(10):
+        if lanes.shape[1] > 1:
+            lanes = tl.sum(tl.reshape(lanes, (lanes.shape[0], 2, lanes.shape[1] // 2)), 1)
+    return lanes + 0.0

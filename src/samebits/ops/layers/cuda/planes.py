@@ -57,6 +57,10 @@ class Image(NamedTuple):
     per_width: int
 
 
+def image_of(shape: Shape, strides: Shape) -> Image:
+    return Image._make([*shape[2:], *strides, reciprocal(shape[3])])
+
+
 def over_pixels(
     kernel: Kernel,
     x: tuple[Shape, Shape],
@@ -66,14 +70,15 @@ def over_pixels(
     integers: Integers,
     constants: tuple[Any, ...],
     planar_tile: tuple[int, int, int] = PLANAR_TILE,
+    packed_tile: tuple[int, int, int] = PACKED_TILE,
 ) -> Launch:
     """Of a kernel from an image `x`, given as shape and strides, to a dense one. See `output_tile`.
 
     The kernel takes `source`, `target` and `tiles` before `integers`, and the tile's constants last.
     """
     y, pixels = (y_shape, dense_strides(y_shape, packed)), y_shape[2] * y_shape[3]
-    images = [Image._make([*shape[2:], *strides, reciprocal(shape[3])]) for shape, strides in (x, y)]
-    *tile, registers = PACKED_TILE if packed and y_shape[1] > planar_tile[1] else planar_tile
+    images = image_of(*x), image_of(*y)
+    *tile, registers = packed_tile if packed and y_shape[1] > planar_tile[1] else planar_tile
     tiles, (image, channel, row, column) = tiling(pixels, y_shape[1], tile), x[1]
     runs = packed and is_aligned and channel == 1 and are_multiples(y_shape[1], image, row, column)
     grid = y_shape[0] * tiles.pixel_tiles * tiles.channel_tiles, 1

@@ -29,7 +29,8 @@ def _new(shape: Shape, strides: Shape, dtype: torch.dtype, like: torch.Tensor) -
         if WATCHER.recording is not None:
             WATCHER.recording.allocated(tensor, functools.partial(_empty_here, shape, strides, dtype))
         return tensor
-    return like.new_empty_strided(shape, strides, dtype=dtype).as_subclass(type(like))
+    # `as_subclass` would make a view, on which autograd forbids a step in place.
+    return torch.Tensor._make_subclass(type(like), like.new_empty_strided(shape, strides, dtype=dtype))
 
 
 def arithmetic_type(dtype: torch.dtype) -> torch.dtype:

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from samebits.formulas import fused_exp
-from samebits.ops.layers.cuda.lines import locate
+from samebits.ops.layers.cuda.lines import folded, locate
 from samebits.ops.rows import formulas
 from samebits.runtime.cuda.formulas import compiled, divide, fma
 from samebits.runtime.cuda.indices import narrow, offset
@@ -19,15 +19,6 @@ from samebits.runtime.cuda.scalars import from_bits_like
 from samebits.runtime.cuda.vectors import tile_at
 
 _decay, _inverse_deviation = map(compiled, (fused_exp.decay, formulas.inverse_deviation))
-
-
-@triton.jit
-def _folded(lanes: tl.tensor) -> tl.tensor:
-    """Each row's halves are added until one value is left. A sum of two has no order to get wrong."""
-    for _ in tl.static_range(10):
-        if lanes.shape[1] > 1:
-            lanes = tl.sum(tl.reshape(lanes, (lanes.shape[0], 2, lanes.shape[1] // 2)), 1)
-    return lanes + 0.0
 
 
 @triton.jit
@@ -116,7 +107,7 @@ def softmax_rows(
     if LONG:
         for first in tl.range(LANES, length, LANES, loop_unroll_factor=4):
             sums += _decay(_scores(source, first, WEIGHTING, AXIS, RUNS) - top)
-    total = _folded(sums)
+    total = folded(sums)
     factor = divide(tl.full((), 1, total.dtype), tl.where(total == 0, 1.0, total))
     addresses, inside = _terms_at(y, y_rows, 0, AXIS, RUNS)
     write_number(addresses, terms * factor, inside)
@@ -138,7 +129,7 @@ def _moments(
     if LONG:
         for first in tl.range(LANES, length, LANES, loop_unroll_factor=4):
             sums += _read(x, rows, first, AXIS, RUNS)[0]
-    mean = divide(_folded(sums), length.to(values.dtype))
+    mean = divide(folded(sums), length.to(values.dtype))
     offsets = tl.where(inside, values - mean, 0.0)
     sums = offsets * offsets
     if LONG:
@@ -146,7 +137,7 @@ def _moments(
             later, is_term = _read(x, rows, first, AXIS, RUNS)
             later = tl.where(is_term, later - mean, 0.0)
             sums += later * later
-    return mean, divide(_folded(sums), length.to(values.dtype)), offsets
+    return mean, divide(folded(sums), length.to(values.dtype)), offsets
 
 
 @triton.jit
