@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,7 +17,6 @@ import samebits
 from benchmarks import head_inputs
 from benchmarks.case import Call
 from benchmarks.detector_models import DETECTORS
-from benchmarks.measure import time_in_turns
 from samebits.core.generator import Generator
 
 _TOP_K = 30_000
@@ -95,12 +95,21 @@ def _rows() -> Iterator[tuple[str, Call, Call]]:
     )
 
 
+def _seconds(call: Call) -> float:
+    start = time.process_time()
+    call()
+    return time.process_time() - start
+
+
 def main() -> None:
-    print("| One thread | samebits | torchvision |\n|---|--:|--:|")
-    for name, ours, theirs in _rows():
-        timings = time_in_turns({"ours": ours, "theirs": theirs}, "cpu", lambda _: 0)
+    """Prints the least processor time of each, over turns that fill three seconds, and at least three."""
+    print("| | samebits | torchvision |\n|---|--:|--:|")
+    for name, *calls in _rows():
+        turns: list[list[float]] = []
+        while len(turns) < 3 or sum(map(sum, turns)) < 3:
+            turns.append([_seconds(call) for call in calls])
         print(
-            f"| {name} |", *(f"{each['median_us'] / 1000:,.1f} ms |" for each in timings.values()), flush=True
+            f"| {name} |", *(f"{min(each) * 1000:,.1f} ms |" for each in zip(*turns, strict=True)), flush=True
         )
 
 

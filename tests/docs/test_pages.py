@@ -20,25 +20,37 @@ PAGES = (
     "docs/porting.md",
     "docs/rotated.md",
     "docs/pytorch.md",
+    "docs/onnx.md",
     "docs/layers.md",
     "docs/models.md",
     "docs/compile.md",
+    "docs/frameworks.md",
 )
 EXAMPLES = {
     **{name: getattr(samebits, name).__doc__ for name in samebits.__all__},
     **{name: getattr(samebits.nn, name).__doc__ for name in samebits.nn.__all__},
     **{name: getattr(samebits.testing, name).__doc__ for name in samebits.testing.__all__},
     "patch_torchvision": samebits.torch.patch_torchvision.__doc__,
+    "patch_ultralytics": samebits.torch.patch_ultralytics.__doc__,
     "reproducible": samebits.torch.reproducible.__doc__,
     "compile": samebits.torch.compile.__doc__,
     "check_model": samebits.torch.check_model.__doc__,
     "MultiScaleRoIAlign": samebits.torch.MultiScaleRoIAlign.__doc__,
     **{page: (ROOT / page).read_text("utf-8") for page in PAGES},
 }
+# Each recipe stands alone, and needs only its own library.
+EXAMPLES |= {
+    f"recipe_{section.split()[0].lower()}": section
+    for section in EXAMPLES.pop("docs/frameworks.md").split("\n## ")
+    if ">>> " in section
+}
+OPTIONAL = "ultralytics", "sahi"
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples(name):
+    if (library := name.rpartition("_")[2]) in OPTIONAL:
+        pytest.importorskip(library)
     names = {
         name: getattr(module, name)
         for module in (samebits, samebits.nn, samebits.testing)

@@ -56,6 +56,7 @@ def test_the_modules_find_their_scales_and_leave_the_size_dynamic(dynamo):
     assert pool.scales == [0.25, 0.125]
 
 
+@pytest.mark.filterwarnings("ignore:torch.from_numpy results")
 def test_arrays_and_lists_become_constants(dynamo):
     anchors = as_numpy(INPUTS[0][:1])
 

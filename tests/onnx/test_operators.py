@@ -23,10 +23,16 @@ pytestmark = pytest.mark.filterwarnings(
 def is_expressible(name, sample):
     options = sample.options
     suppresses = name.endswith("nms") or options.get("iou_threshold") is not None
-    is_wide = suppresses and sample.inputs[0].dtype not in (torch.float16, torch.float32)
+    is_wide = suppresses and sample.inputs[0].dtype not in (torch.float16, torch.bfloat16, torch.float32)
     return not (
         options.get("fmt") in ROTATED_FORMATS or is_wide or (suppresses and options.get("metric") == "ios")
     )
+
+
+def usable(name, tensor):
+    """onnxruntime takes no bfloat16 from NumPy, and differs where a map is not finite."""
+    tensor = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+    return tensor.nan_to_num(0, 1, -1) if name.endswith("roi_align") and tensor.ndim == 4 else tensor
 
 
 def check(name, sample, dynamo):
@@ -36,6 +42,7 @@ def check(name, sample, dynamo):
         options=converted(lambda array: torch.from_numpy(array.copy()), dict(sample.options)),
     )
     function, inputs = as_function(getattr(samebits, name), sample)
+    inputs = [usable(name, each) for each in inputs]
     refusal = pytest.raises(Exception, match=f"samebits cannot export {name} to ONNX")
     with contextlib.nullcontext() if is_expressible(name, sample) else refusal:
         exported(function, inputs, dynamo).assert_gives_the_bytes_of(function, inputs)
@@ -56,15 +63,8 @@ def test_the_fingerprints_cases(name, case, dynamo):
 @pytest.mark.full
 @pytest.mark.parametrize("name", EXPORTABLE)
 def test_random_calls_with_hostile_values(name):
-    def usable(each):
-        """onnxruntime takes no bfloat16 from NumPy, and differs where a map is not finite."""
-        each = each.float() if each.dtype == torch.bfloat16 else each
-        return each.nan_to_num(0, 1, -1) if name.endswith("roi_align") and each.ndim == 4 else each
-
     for episode in range(150):
-        sample = RECORDS[name].samples.random(Chance(episode, 0, 300))
-        inputs = torch.utils._pytree.tree_map_only(torch.Tensor, usable, sample.inputs)
-        check(name, sample._replace(inputs=inputs), dynamo=False)
+        check(name, RECORDS[name].samples.random(Chance(episode, 0, 300)), dynamo=False)
 
 
 def head(images, anchors, classes, seed=0):
@@ -95,6 +95,15 @@ def test_detect_at_other_sizes(name, dynamo):
     boxes, logits, sizes = head(3, 20, 6)
     logits[1] = -20
     graph.assert_gives_the_bytes_of(function, (boxes, logits, sizes))
+
+
+def test_sizes_of_the_graph_stay_dynamic_in_a_list(dynamo):
+    def function(boxes, logits, _sizes):
+        side, limits = logits.shape[1], {"score_threshold": 0, "iou_threshold": None, "max_detections": 6}
+        sizes = {"original_size": [(7 * side, 90)] * 4, "letterbox": (8 * side, 64)}
+        return samebits.detect(boxes, logits, pre_nms_top_k=side // 8, **limits, **sizes)
+
+    exported(function, head(4, 20, 6), dynamo).assert_gives_the_bytes_of(function, head(4, 33, 6))
 
 
 def test_detect_with_nothing_but_a_background(dynamo):
@@ -134,20 +143,19 @@ def stage_inputs(count, *shape, shift=0.0):
     ("dynamo", "opset"),
     [
         (False, 11),
-        (True, None),
         *(pytest.param(False, opset, marks=pytest.mark.full) for opset in range(12, 21)),
-        *(pytest.param(True, opset, marks=pytest.mark.full) for opset in (18, 19, 21, 22, 23)),
+        *(pytest.param(True, opset, marks=pytest.mark.full) for opset in (18, 19, 20, 21)),
     ],
 )
 def test_the_others_at_other_sizes_and_in_each_opset(dynamo, opset):
     graph = exported(second_stage, stage_inputs(40, 2, 3, 30, 26), dynamo, opset_version=opset)
-    assert opset in (None, graph.model.opset_import[0].version)
+    assert graph.model.opset_import[0].version == opset
     for count, shift in (500, 0), (1, 9), (30, -9), (0, 0):
         graph.assert_gives_the_bytes_of(second_stage, stage_inputs(count, 3, 7, 17, 41, shift=shift))
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("dynamo", "opset"), [(False, 11), (False, 13), (False, 17), (True, 18), (True, 23)])
+@pytest.mark.parametrize(("dynamo", "opset"), [(False, 11), (False, 13), (False, 17), (True, 23)])
 def test_detect_in_other_opsets(dynamo, opset):
     def function(boxes, logits, sizes):
         limits = {"iou_threshold": 0.4, "max_detections": logits.shape[1], "original_size": sizes}

@@ -23,9 +23,6 @@ REFUSED = {
     "nms to ONNX: .* boxes of int64": lambda scores: samebits.nms(BOXES.long(), scores, 0.5),
     "nms to ONNX: .* scores of uint64": lambda scores: samebits.nms(BOXES, scores.to(torch.uint64), 0.5),
     "nms to ONNX: iou_threshold becomes a constant": lambda scores: samebits.nms(BOXES, scores, scores[0]),
-    "roi_align to ONNX: output_size becomes a constant": lambda scores: samebits.roi_align(
-        MAPS, BOXES, (2, scores.shape[0])
-    ),
     "roi_align to ONNX: .* validate=True": lambda scores: samebits.roi_align(
         MAPS * scores[0], BOXES, 2, validate=True
     ),
@@ -54,6 +51,11 @@ def test_and_so_they_do_in_the_default_exporter(is_saved):
     model = torch.export.export(model, (BOXES, SCORES)) if is_saved else model
     with pytest.raises(torch.onnx.OnnxExporterError, match="samebits cannot export soft_nms to ONNX"):
         torch.onnx.export(model, (BOXES, SCORES), verbose=False)
+
+
+def test_a_dynamic_size_is_not_baked_into_an_option(dynamo):
+    with pytest.raises(Exception, match="output_size becomes a constant"):
+        exported(lambda scores: samebits.roi_align(MAPS, BOXES, (2, 2 * scores.shape[0])), [SCORES], dynamo)
 
 
 def test_the_patch_does_not_hide_a_refusal(dynamo):

@@ -106,5 +106,5 @@ def _infer_scales(features: Sequence[torch.Tensor], image_shapes: Sequence[tuple
 def _as_now(size: Any) -> int:
     """The scales serve later sizes too, so reading a size must not fix it in an ONNX graph."""
     if isinstance(size, torch.SymInt) and torch.onnx.is_in_onnx_export():
-        return int(size.node.hint)
+        size = size.node.hint
     return int(size)

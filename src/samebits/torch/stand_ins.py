@@ -20,6 +20,7 @@ from samebits.runtime.forking import load
 from samebits.runtime.tangents import have_tangents
 from samebits.torch import iou_derivatives
 from samebits.torch.fallback import ORIGINALS, warn_once
+from samebits.torch.tracing import is_jit_tracing
 
 SCRIPT_WARNING = (
     "TorchScript graphs hold torchvision's own operators, and so are outside samebits' promise. "
@@ -66,7 +67,7 @@ def _multiscale_roi_align(
 
 def ours_or_theirs(name: str, arrays: list[Any], options: list[Any]) -> Any:
     # In compiled code a refusal would come too late, so what can be told beforehand is.
-    if not _is_traced():
+    if not is_jit_tracing():
         reason = _against(name, arrays, options)
     elif torch.onnx.is_in_onnx_export():
         with load("samebits.torch.onnx.torchscript").untraced():  # or each look at a shape would warn
@@ -92,13 +93,9 @@ def _ours(name: str, arrays: list[Any], options: list[Any]) -> Any:
         is_eager = not torch._C._len_torch_dispatch_stack() and not any(
             each._python_dispatch for each in arrays
         )
-        if is_eager and not _is_traced():
+        if is_eager and not is_jit_tracing():
             return iou_derivatives.box_iou
     return _pyramid if name == "_multiscale_roi_align" else PUBLIC[name]
-
-
-def _is_traced() -> bool:
-    return not torch.compiler.is_dynamo_compiling() and torch._C._is_tracing()  # which Dynamo cannot call
 
 
 def _against(name: str, arrays: list[Any], options: list[Any]) -> str | None:

@@ -1,5 +1,6 @@
 """Turns a call of a public function into one of `torch.ops.samebits`, for `torch.compile` and `torch.export`.
 
+The TorchScript exporter of ONNX gets a record of the call instead.
 Dynamo reads this file's code, so it keeps to plain Python.
 """
 
@@ -13,6 +14,7 @@ from samebits.runtime.bindings import as_tensor
 from samebits.runtime.entry import LAYERS, PUBLIC
 from samebits.runtime.forking import load
 from samebits.torch.library import BINDINGS, arguments_of
+from samebits.torch.onnx.refusals import check_constants
 
 _SIGNATURES = {name: inspect.signature(function).parameters for name, function in PUBLIC.items()}
 _POSITIONAL = {
@@ -37,11 +39,13 @@ def call_traced(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         raise TypeError(f"{name}() got too many positional arguments")
     arguments = {**_DEFAULTS[name], **dict(zip(names, args, strict=True)), **kwargs}
 
+    if _is_for_onnx():
+        if not torch.compiler.is_dynamo_compiling():
+            load("samebits.torch.onnx.lowering").check_exportable(name)
+        check_constants(name, arguments)
+        if is_jit_tracing():
+            return _record_for_onnx(name, arguments)
     if not torch.compiler.is_dynamo_compiling():  # to which NumPy's numbers are data, and so no options
-        if torch.onnx.is_in_onnx_export():
-            if torch._C._is_tracing():
-                return _record_for_onnx(name, arguments)
-            load("samebits.torch.onnx.lowering").check_exportable(name, arguments, _is_dynamic)
         options = arguments.keys() - {*_ARRAYS[name], *_LISTS_OF_ARRAYS[name], *binding.as_given}
         arguments |= {key: arguments[key].tolist() for key in options if hasattr(arguments[key], "tolist")}
 
@@ -49,6 +53,17 @@ def call_traced(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         return getattr(torch.ops.samebits, name)(**_with_tensors(name, arguments, _LISTS_OF_ARRAYS[name]))
 
     return op(**arguments) if binding.traced is None else binding.traced(op, **arguments)
+
+
+def _is_for_onnx() -> bool:
+    return torch.onnx.is_in_onnx_export()
+
+
+_is_for_onnx._dynamo_marked_constant = True  # type: ignore[attr-defined]  # or Dynamo takes it for False
+
+
+def is_jit_tracing() -> bool:
+    return not torch.compiler.is_dynamo_compiling() and torch._C._is_tracing()  # which Dynamo cannot call
 
 
 def _with_tensors(name: str, arguments: dict[str, Any], lists: list[str]) -> dict[str, Any]:
@@ -64,7 +79,3 @@ def _record_for_onnx(name: str, arguments: dict[str, Any]) -> Any:
     by_image = ["boxes"] if name.endswith("roi_align") and is_by_image(arguments["boxes"]) else []
     arguments = _with_tensors(name, arguments, _LISTS_OF_ARRAYS[name] + by_image)
     return load("samebits.torch.onnx.torchscript").record(name, arguments)
-
-
-def _is_dynamic(option: Any) -> bool:
-    return isinstance(option, (torch.Tensor, torch.SymInt, torch.SymFloat))

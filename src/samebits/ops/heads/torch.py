@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
+from samebits.core.arrays import unlisted
 from samebits.runtime.bindings import as_tensor
 
 
@@ -10,6 +13,10 @@ def size_argument(name: str, size: Any) -> dict[str, Any]:
     """`size` under the one of the op's two names that takes it."""
     if size is None or (isinstance(size, (list, tuple)) and not isinstance(size[0], (list, tuple))):
         return {name: size}
+    if isinstance(size, (list, tuple)) and any(isinstance(each, torch.SymInt) for each in unlisted(size)):
+        size = torch.tensor(
+            size, dtype=torch.float64
+        )  # through NumPy, a dynamic size would become a constant
     return {f"{name}s": as_tensor(size)}
 
 

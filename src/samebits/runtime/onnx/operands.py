@@ -6,16 +6,6 @@ from samebits.core.arrays import FLOATS
 from samebits.core.options import box_columns, whole_number
 from samebits.runtime.onnx.graph import END, InexpressibleError, Value
 
-DYNAMIC_OPTIONS = {
-    "max_output",
-    "max_detections",
-    "pre_nms_top_k",
-    "image_size",
-    "original_size",
-    "letterbox",
-}
-"""These may be values of the graph. Any other option is a constant of it."""
-
 
 def check_upright(fmt: str) -> None:
     if box_columns(fmt) > 4:

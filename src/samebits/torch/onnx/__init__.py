@@ -1,1 +1,1 @@
-"""Hands each family's `onnx` module to PyTorch's two exporters. Nothing here loads before an export."""
+"""Hands each family's `onnx` module to PyTorch's two exporters."""

@@ -33,14 +33,12 @@ def register(name: str) -> None:
 
 
 def _translate(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    check_exportable(name)
     graph, schema = Graph(18, _add_node), arguments_of(name)  # the exporter converts to the opset asked for
-    arguments = {each.name: each.default_value for each in schema}
+    arguments: dict[str, Any] = {each.name: each.default_value for each in schema}
     arguments |= dict(zip(arguments, args, strict=False)) | kwargs
     if "dtype" in arguments:
         arguments["dtype"] = _TYPE_NAMES.get(arguments["dtype"])
-    if name == "join_regions":
-        arguments["images"] = None  # a size that only an eager call checks
-    check_exportable(name, arguments, lambda each: isinstance(each, ir.Value))
     arguments = tree_map_only(ir.Value, functools.partial(_value, graph), arguments)
     function, kernel = functools.partial(lower, graph, name), BINDINGS[name].kernel
     results = kernel(function, **arguments) if kernel else function(**arguments)

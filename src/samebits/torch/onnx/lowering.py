@@ -10,10 +10,9 @@ from samebits.ops.decode_boxes import onnx as decode_boxes
 from samebits.ops.detect import onnx as detect
 from samebits.ops.nms import onnx as nms
 from samebits.ops.roi_align import onnx as roi_align
-from samebits.runtime.entry import LAYERS, PUBLIC
+from samebits.runtime.entry import PUBLIC
 from samebits.runtime.onnx.graph import LEAST_OPSET, Graph, InexpressibleError
-from samebits.runtime.onnx.operands import DYNAMIC_OPTIONS
-from samebits.torch.library import arguments_of
+from samebits.torch.onnx.refusals import refused
 
 LOWERINGS: dict[str, Callable[..., Any]] = {
     name: lowering
@@ -23,21 +22,10 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
 """Each takes all the arguments of its function, by name, with values for arrays."""
 
 
-def refused(name: str, reason: object) -> NotImplementedError:
-    return NotImplementedError(f"samebits cannot export {'nn.' * (name in LAYERS)}{name} to ONNX: {reason}")
-
-
-def check_exportable(name: str, arguments: dict[str, Any], is_dynamic: Callable[[Any], bool]) -> None:
+def check_exportable(name: str) -> None:
     if name not in LOWERINGS:
         exportable = ", ".join(each for each in LOWERINGS if each in PUBLIC)
         raise refused(name, f"only {exportable} are written in its operators. Call it outside the model")
-    for argument in arguments_of(name):
-        is_constant = "Tensor" not in str(argument.type) and argument.name not in DYNAMIC_OPTIONS
-        if is_constant and any(map(is_dynamic, tree_leaves(arguments.get(argument.name)))):
-            raise refused(
-                name,
-                f"{argument.name} becomes a constant, so it must not be a tensor or a dynamic size",
-            )
 
 
 def lower(graph: Graph, name: str, /, **arguments: Any) -> list[Any]:

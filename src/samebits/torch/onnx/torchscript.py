@@ -18,13 +18,12 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 from samebits.core.arrays import type_name
 from samebits.runtime.entry import PUBLIC
 from samebits.runtime.onnx.graph import Graph, Value
-from samebits.torch.onnx.lowering import check_exportable, lower
+from samebits.torch.onnx.lowering import lower
 
 _SUFFIXES = {int: "i", list: "i", str: "s", Tensor: "t"}
 
 
 def record(name: str, arguments: dict[str, Any]) -> Any:
-    check_exportable(name, arguments, torch.is_tensor)
     tensors = [each for each in tree_leaves(arguments) if isinstance(each, Tensor)]
     with untraced(), torch.no_grad():
         results, structure = tree_flatten(PUBLIC[name](**arguments))
@@ -41,12 +40,12 @@ def record(name: str, arguments: dict[str, Any]) -> Any:
 
 @contextlib.contextmanager
 def untraced() -> Iterator[None]:
-    state = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)
+    state, set_state = torch._C._get_tracing_state(), torch._C._set_tracing_state  # type: ignore[attr-defined]
+    set_state(None)
     try:
         yield
     finally:
-        torch._C._set_tracing_state(state)
+        set_state(state)
 
 
 class _Call(torch.autograd.Function):
