@@ -27,6 +27,7 @@ from samebits.thread_limit import limited
 
 FORMAT_VERSION = 1
 _TURNS = 3
+_TOO_SLOW_TO_REPEAT_US = 3e6
 _PREDICT = {"conf_thres": 0.25, "iou_thres": 0.7}
 _VAL = {"conf_thres": 0.001, "iou_thres": 0.7, "multi_label": True}
 _ROTATED = {"nc": 15, "rotated": True, "max_det": 2000}
@@ -67,7 +68,7 @@ def ultralytics_rows(device: str) -> Iterator[Row]:
     for name, (make, images, options) in _HEADS.items():
         head = torch.from_numpy(make(images)).to(device)
         call = functools.partial(non_max_suppression, head, max_time_img=math.inf, **options)
-        for threads in sorted({1, samebits.get_num_threads() if device == "cpu" and images > 1 else 1}):
+        for threads in sorted({1, samebits.get_num_threads() if device == "cpu" and images == 16 else 1}):
             patched = functools.partial(_ultralytics_patched, threads)
             title = f"{name}, `set_num_threads({threads})`" if threads > 1 else name
             yield Row(
@@ -132,6 +133,8 @@ def measure(row: Row, device: str) -> dict[str, Any]:
     timings: dict[str, list[Any]] = {name: [] for name in row.settings}
     items = {}
     for _, (name, setting) in itertools.product(range(_TURNS), row.settings.items()):
+        if min(timings[name], default=0) > _TOO_SLOW_TO_REPEAT_US:
+            continue
         with setting():
             items[name] = items.get(name) or row.items(row.call())
             timings[name].append(time_in_turns({name: row.call}, device, lambda _: 0)[name]["median_us"])

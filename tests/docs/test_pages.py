@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import samebits
-from benchmarks import chart, compiled, detectors, layers, report
+from benchmarks import chart, compiled, detectors, frameworks, layers, report
 from tests.devices import run_python
 from tools import api_page, operations_page
 
@@ -104,6 +104,13 @@ def test_and_the_page_on_compiling(device):
     run = json.loads((ROOT / "benchmarks" / "results" / f"compiled-{device}.json").read_bytes())
     assert (run["format_version"], len(run["rows"])) == (1, 10)
     assert compiled.table(run) in (ROOT / "docs" / "compile.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_and_the_page_on_frameworks(device):
+    run = json.loads((ROOT / "benchmarks" / "results" / f"frameworks-{device}.json").read_bytes())
+    assert run["format_version"] == 1
+    assert frameworks.table(run) in (ROOT / "docs" / "frameworks.md").read_text("utf-8")
 
 
 def test_the_page_of_operations_is_that_of_the_code():
