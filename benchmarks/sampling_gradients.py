@@ -1,6 +1,5 @@
-"""The backward passes of sampling, each as a call of `torch.autograd.grad` on a graph that is kept."""
+"""The gradients of sampling: the operator that each library's backward pass calls."""
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,10 +7,12 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.case import LayerCase
-from benchmarks.layer_inputs import LAYOUTS, Calls, Shape, normal, with_options
-from samebits import nn
+from benchmarks.layer_inputs import Shape, normal
+from samebits.ops.sampling.api import grid_sample_backward, interpolate_backward
+from samebits.ops.sampling.params import PADDING_MODES
 
 GOALS = {"cuda": (1.0, 1.2), "cpu": (1.0, 1.2)}
+_ATEN = torch.ops.aten
 _LEVELS = (100, 136), (50, 68), (25, 34), (13, 17)  # of Deformable DETR, at 800 x 1,088
 
 
@@ -38,53 +39,68 @@ def _warp(device: str, images: int, sides: Shape) -> torch.Tensor:
     return F.affine_grid(theta, [images, 1, *sides], False)
 
 
-def _row(
-    operator: str,
+def _words(shape: Shape, *details: str) -> str:
+    return ", ".join(filter(None, [" x ".join(f"{size:,}" for size in shape), *details]))
+
+
+def _sampling(
     detail: str,
-    calls: Calls,
     shape: Shape,
-    *grids: Callable[[str], Any],
-    layout: str = "contiguous",
+    grid: Callable[..., Any],
+    size: Any,
+    padding: str = "zeros",
+    by_input: bool = True,
 ) -> LayerCase:
-    @torch.enable_grad()
-    def inputs(device: str) -> tuple[Any, ...]:
-        image = normal(device, *shape).contiguous(memory_format=LAYOUTS[layout])
-        sources = [each.requires_grad_() for each in (image, *(grid(device) for grid in grids))]
-        results = [call(*sources) for call in calls]
-        return results, sources, torch.randn_like(results[0])
+    def inputs(device: str) -> tuple[torch.Tensor, ...]:
+        places = grid(device, shape[0], size)
+        return normal(device, *shape[:2], *places.shape[1:3]), normal(device, *shape), places
 
-    def backward(whose: int, results: Any, sources: Any, grad: torch.Tensor) -> Any:
-        return torch.autograd.grad(results[whose], sources, grad, retain_graph=True)
+    def ours(*arrays: torch.Tensor) -> Any:
+        return grid_sample_backward(*arrays, "bilinear", padding, False, by_input, True)[not by_input]
 
-    words = [" x ".join(f"{size:,}" for size in shape), detail, layout * (layout != "contiguous")]
-    both = functools.partial(backward, 0), functools.partial(backward, 1)
-    return LayerCase(f"{operator}_backward", ", ".join(filter(None, words)), inputs, *both, GOALS)
+    def peer(*arrays: torch.Tensor) -> Any:
+        return _ATEN.grid_sampler_2d_backward.default(*arrays, *options)[not by_input]
+
+    options = 0, PADDING_MODES.index(padding), False, (by_input, True)
+    return LayerCase("grid_sample_backward", _words(shape, detail), inputs, ours, peer, GOALS)
+
+
+def _resizing(
+    shape: Shape, size: Shape, mode: str, antialias: bool = False, packed: bool = False
+) -> LayerCase:
+    def inputs(device: str) -> tuple[torch.Tensor, ...]:
+        grad = normal(device, *shape[:2], *size)
+        return (grad.contiguous(memory_format=torch.channels_last) if packed else grad,)
+
+    name = f"_upsample_{mode}2d_aa_backward" if antialias else f"upsample_{mode}2d_backward"
+    peer, options = getattr(_ATEN, name).default, [False] * (mode != "nearest")
+    return LayerCase(
+        "interpolate_backward",
+        _words(shape, f"to {size[0]} x {size[1]}", mode, "antialiased" * antialias, "channels-last" * packed),
+        inputs,
+        lambda grad: interpolate_backward(grad, shape[2:], size, None, mode, None, None, antialias),
+        lambda grad: peer(grad, size, shape, *options),
+        GOALS,
+    )
 
 
 def rows() -> Iterator[LayerCase]:
-    def sampling(detail: str, shape: Shape, grid: Callable[..., Any], size: Any, **options: Any) -> LayerCase:
-        calls = with_options((nn.grid_sample, F.grid_sample), align_corners=False, **options)
-        return _row("grid_sample", detail, calls, shape, lambda device: grid(device, shape[0], size))
-
     for images, side in (64, 80), (64, 40), (64, 20), (16, 40):
-        yield sampling("500 x 4 places, as in RT-DETR", (images, 32, side, side), _anywhere, 500)
+        yield _sampling("500 x 4 places, as in RT-DETR", (images, 32, side, side), _anywhere, 500)
     for sides in _LEVELS[0], _LEVELS[1], _LEVELS[3]:
-        yield sampling("18,071 x 4 places, as in Deformable DETR", (16, 32, *sides), _around_pixels, sides)
-    yield sampling("18,071 x 4 places, all the same", (16, 32, 50, 68), _piled, 18_071)
-    yield sampling("an affine warp", (8, 64, 128, 128), _warp, (128, 128))
-    yield sampling("an affine warp", (8, 3, 512, 512), _warp, (512, 512))
-    yield sampling("an affine warp, border", (8, 3, 512, 512), _warp, (512, 512), padding_mode="border")
+        yield _sampling("18,071 x 4 places, as in Deformable DETR", (16, 32, *sides), _around_pixels, sides)
+    yield _sampling("18,071 x 4 places, all the same", (16, 32, 50, 68), _piled, 18_071)
+    yield _sampling("an affine warp", (8, 64, 128, 128), _warp, (128, 128))
+    photos = (8, 3, 512, 512), _warp, (512, 512)
+    yield _sampling("an affine warp", *photos)
+    yield _sampling("an affine warp, border", *photos, "border")
+    yield _sampling("an affine warp, by the grid alone", *photos, by_input=False)
 
-    for shape, size, mode, antialias, layout in [
-        ((8, 256, 40, 40), (80, 80), "nearest", False, "contiguous"),
-        ((2, 256, 100, 136), (200, 272), "nearest", False, "contiguous"),
-        ((8, 256, 50, 68), (100, 136), "nearest", False, "channels-last"),
-        ((8, 256, 50, 68), (100, 136), "bilinear", False, "contiguous"),
-        ((8, 256, 50, 68), (100, 136), "bilinear", False, "channels-last"),
-        ((8, 21, 64, 64), (512, 512), "bilinear", False, "contiguous"),
-        ((1, 768, 32, 54), (50, 66), "bicubic", False, "contiguous"),
-        ((8, 3, 800, 1066), (224, 224), "bilinear", True, "contiguous"),
-    ]:
-        calls = with_options((nn.interpolate, F.interpolate), size, mode=mode, antialias=antialias)
-        detail = f"to {size[0]} x {size[1]}, {mode}" + ", antialiased" * antialias
-        yield _row("interpolate", detail, calls, shape, layout=layout)
+    yield _resizing((8, 256, 40, 40), (80, 80), "nearest")
+    yield _resizing((2, 256, 100, 136), (200, 272), "nearest")
+    yield _resizing((8, 256, 50, 68), (100, 136), "nearest", packed=True)
+    for packed in False, True:
+        yield _resizing((8, 256, 50, 68), (100, 136), "bilinear", packed=packed)
+    yield _resizing((8, 21, 64, 64), (512, 512), "bilinear")
+    yield _resizing((1, 768, 32, 54), (50, 66), "bicubic")
+    yield _resizing((8, 3, 800, 1066), (224, 224), "bilinear", antialias=True)

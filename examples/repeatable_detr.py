@@ -20,14 +20,28 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import samebits.torch
 
+Recipe = Callable[[], contextlib.AbstractContextManager[Any]]
+
 
 @contextlib.contextmanager
 def repeatably() -> Iterator[None]:
-    with (
-        samebits.torch.patch_sampling(),
-        torch.backends.cudnn.flags(enabled=True, deterministic=True),
-        sdpa_kernel(SDPBackend.MATH),
-    ):
+    """A training script needs only the first three lines, once."""
+    patch = samebits.torch.patch_sampling()
+    torch.use_deterministic_algorithms(True)
+    torch.utils.deterministic.fill_uninitialized_memory = False  # which would only cost time
+    try:
+        yield
+    finally:
+        torch.utils.deterministic.fill_uninitialized_memory = True
+        torch.use_deterministic_algorithms(False)
+        patch.undo()
+
+
+@contextlib.contextmanager
+def without_deterministic_mode() -> Iterator[None]:
+    """Enough for these two models."""
+    cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True)
+    with samebits.torch.patch_sampling(), cudnn, sdpa_kernel(SDPBackend.MATH):
         yield
 
 
@@ -79,9 +93,9 @@ def new_batch(setup: Setup, seed: int) -> dict[str, Any]:
 
 
 class Run:
-    """Has its own random numbers, so that runs can take turns."""
+    """Each step seeds PyTorch anew, so that runs can take turns."""
 
-    def __init__(self, setup: Setup, recipe: Callable[[], contextlib.AbstractContextManager[Any]]) -> None:
+    def __init__(self, setup: Setup, recipe: Recipe) -> None:
         torch.manual_seed(0)
         self.setup, self.recipe, self.model = setup, recipe, new_model(setup).to(setup.device).train()
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-4)
@@ -130,7 +144,10 @@ def main(
     setup = Setup("cuda" if torch.cuda.is_available() else "cpu", deformable, small, images, autocast)
     machine = torch.cuda.get_device_name() if setup.device == "cuda" else setup.device
     print(f"{'Deformable DETR' if deformable else 'RT-DETR'} on {machine}, {steps} steps twice")
-    recipes = {"samebits": repeatably, **({"PyTorch": contextlib.nullcontext} if compare else {})}
+    recipes: dict[str, Recipe] = {"samebits": repeatably}
+    if compare:
+        recipes |= {"samebits, without deterministic mode": without_deterministic_mode}
+        recipes |= {"PyTorch": contextlib.nullcontext}
     runs = {name: (Run(setup, recipe), Run(setup, recipe)) for name, recipe in recipes.items()}
     for number in range(steps):  # turn by turn, so that all meet the same machine
         for pair in runs.values():

@@ -1,5 +1,6 @@
 """The programs in `examples`."""
 
+import functools
 import re
 import runpy
 from pathlib import Path
@@ -37,10 +38,12 @@ def test_repeatable_training():
 
 
 @pytest.mark.parametrize("deformable", [False, pytest.param(True, marks=pytest.mark.full)])
-def test_repeatable_detr(capsys, deformable):
+def test_repeatable_detr(capsys, request, deformable):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # more would spin beside other tests
     pytest.importorskip("transformers")
     pytest.importorskip("scipy")
-    main = runpy.run_path(EXAMPLES / "repeatable_detr.py")["main"]
+    main = runpy.run_path(str(EXAMPLES / "repeatable_detr.py"))["main"]
     with pytest.raises(typer.Exit) as ending, torch.random.fork_rng():
         main(deformable=deformable, small=True, images=2, steps=2)
     assert ending.value.exit_code == 0

@@ -203,6 +203,14 @@ def test_so_does_forward_mode():
             nn.interpolate(forward_ad.make_dual(x, x), 2)
 
 
+def test_and_torch_func():
+    _, x, grid = map(torch.from_numpy, call_of(1, 2, (3, 4), (2, 2)))
+    with pytest.raises(TypeError, match="Call samebits outside the transform"):
+        torch.func.grad(lambda places: nn.grid_sample(x, places).sum())(grid)
+    with pytest.raises(TypeError, match="Call samebits outside the transform"):
+        torch.func.grad(lambda image: nn.interpolate(image, 2).sum())(x)
+
+
 def test_the_mode_still_refuses_a_backward_pass_through_pytorchs_functions():
     with samebits.torch.reproducible():
         result = F.interpolate(torch.ones(1, 1, 2, 2, requires_grad=True), 3)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from samebits.core.arrays import FLOATS, ArrayLike, ArrayT, Like, is_tensor
-from samebits.core.operands import receive, tracks_gradient
+from samebits.core.arrays import FLOATS, ArrayLike, ArrayT, Like
+from samebits.core.operands import Operand, receive, tracks_gradient
 from samebits.core.options import flag
 from samebits.ops.layers.operands import deliver_layer, receive_like
 from samebits.ops.layers.params import image_shape, pair
@@ -61,12 +61,12 @@ def interpolate(
     >>> interpolate([[[[0.0, 4.0]]]], (1, 4), mode="bilinear")
     array([[[[0., 1., 3., 4.]]]])
     """
+    x = receive("input", input, FLOATS)
     sizes = for_both_axes("size", size), for_both_axes("scale_factor", scale_factor)
     if tracks_gradient((input,)):
         named = _named(*sizes, mode, align_corners, recompute_scale_factor, antialias)
         compute = functools.partial(EAGER["interpolate"], input, *named.values())
         return differentiable(gradient.INTERPOLATE, _OPS, compute, input=input, **named)
-    x = receive("input", input, FLOATS)
     options = interpolate_options(mode, align_corners, recompute_scale_factor, antialias)
     params = interpolate_params(x.data.shape, *sizes, options, x.dtype == "float64")
     return deliver_layer(backend_for((x,)).interpolate(x.data, params), (x,))
@@ -98,13 +98,13 @@ def grid_sample(
     >>> grid_sample([[[[2.0, 4.0]]]], [[[[0.0, 0], [1, 0], [9, 0]]]])
     array([[[[3., 2., 0.]]]])
     """
+    x = receive("input", input, FLOATS)
+    operands = x, receive_like("grid", grid, x)
     if tracks_gradient((input, grid)):
-        arrays = {"input": _saved("input", input), "grid": _saved("grid", grid)}
+        arrays = {"input": _saved(input, x), "grid": _saved(grid, operands[1])}
         options = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
         compute = functools.partial(EAGER["grid_sample"], input, grid, *options.values())
         return differentiable(gradient.GRID_SAMPLE, _OPS, compute, **arrays, **options)
-    x = receive("input", input, FLOATS)
-    operands = x, receive_like("grid", grid, x)
     params = grid_params(
         x.data.shape, operands[1].data.shape, grid_options(mode, padding_mode, align_corners)
     )
@@ -124,6 +124,7 @@ def interpolate_backward(
     antialias: bool = False,
 ) -> ArrayT:
     """The gradient by an input of the height and width `input_size`. It is channels-last if `grad` is."""
+    upstream = receive("grad", grad, FLOATS)
     sizes = for_both_axes("size", size), for_both_axes("scale_factor", scale_factor)
     if tracks_gradient((grad,)):
         named = _named(*sizes, mode, align_corners, recompute_scale_factor, antialias)
@@ -131,7 +132,6 @@ def interpolate_backward(
         return differentiable(
             gradient.INTERPOLATE_BACKWARD, _OPS, compute, grad=grad, input_size=input_size, **named
         )
-    upstream = receive("grad", grad, FLOATS)
     options = interpolate_options(mode, align_corners, recompute_scale_factor, antialias)
     shape = *image_shape(upstream.data.shape)[:2], *pair("input_size", input_size)
     params = interpolate_params(shape, *sizes, options, upstream.dtype == "float64")
@@ -168,9 +168,9 @@ def grid_sample_backward(
     return deliver_layer(first, operands), deliver_layer(second, operands)
 
 
-def _saved(name: str, value: ArrayLike) -> Any:
+def _saved(value: ArrayLike, operand: Operand) -> Any:
     """Autograd notices a later write only to a tensor."""
-    return value if is_tensor(value) else receive(name, value, FLOATS).data.copy()
+    return value if operand.is_tensor else operand.data.copy()
 
 
 def _named(*options: Any) -> dict[str, Any]:

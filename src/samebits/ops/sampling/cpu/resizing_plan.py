@@ -1,6 +1,5 @@
 """Resizing on the CPU is two passes: along the rows, and then down the columns. Its gradient goes back."""
 
-import itertools
 import math
 
 import numpy as np
@@ -29,35 +28,37 @@ def interpolate_backward(grad: np.ndarray, params: InterpolateParams) -> np.ndar
 
 
 def _resized(x: np.ndarray, params: InterpolateParams, backward: bool) -> np.ndarray:
-    final = params.x_shape if backward else params.shape
+    """A few planes at a time, so that what lies between the passes stays in a cache."""
+    shape = params.x_shape if backward else params.shape
     if not x.size:
-        return new_like(x, final)
-    channels_last, size, (first, second) = (
-        is_channels_last(x.shape, x.strides),
-        x.itemsize,
-        (2, 3) if backward else (3, 2),
-    )
-    result, threads = (
-        new_like(x, final, channels_last),
-        team.threads_for(x.size + math.prod(final), VALUES_PER_TASK),
-    )
-    # A few planes at a time, so that what lies between the passes stays in a cache.
-    sides = (final[2], x.shape[3]) if backward else (x.shape[2], final[3])
-    planes = max(VALUES_BETWEEN * threads // math.prod(sides), 1)
-    channels = final[1] if channels_last else min(planes, final[1])
-    images = min(max(planes // channels, 1), final[0])
-    between = new_like(np.empty(0, x.dtype), (images, channels, *sides), channels_last)
+        return new_like(x, shape)
+    channels_last, size = is_channels_last(x.shape, x.strides), x.itemsize
+    result = new_like(x, shape, channels_last)
+    threads = team.threads_for(x.size + result.size, VALUES_PER_TASK)
+    between = new_like(x, _between(params, channels_last, threads), channels_last)
+    first, second = (2, 3) if backward else (3, 2)
     taps = {axis: _taps_of(params, axis, size, backward) for axis in (2, 3)}
-    for image, channel in itertools.product(range(0, final[0], images), range(0, final[1], channels)):
-        part = np.s_[image : image + images, channel : channel + channels]
-        source, target = x[part], result[part]
-        middle = between[: len(source), : source.shape[1]]
-        for axis, a, b in (first, source, middle), (second, middle, target):
-            ending = taps[axis][0].shape[1], params.antialias and not backward, backward
-            _pass(axis, b.shape, a.strides, b.strides, channels_last, size, ending, threads)(
-                a, b, *taps[axis]
-            )
+
+    def run(axis: int, source: np.ndarray, target: np.ndarray) -> None:
+        ending = taps[axis][0].shape[1], params.antialias and not backward, backward
+        job = _pass(axis, target.shape, source.strides, target.strides, channels_last, size, ending, threads)
+        job(source, target, *taps[axis])
+
+    images, channels = between.shape[:2]
+    for image in range(0, shape[0], images):
+        for channel in range(0, shape[1], channels):
+            part = slice(image, image + images), slice(channel, channel + channels)
+            run(first, x[part], middle := between[: shape[0] - image, : shape[1] - channel])
+            run(second, middle, result[part])
     return result
+
+
+@planned
+def _between(params: InterpolateParams, channels_last: bool, threads: int) -> Shape:
+    (images, channels, height, _), width = params.x_shape, params.shape[3]
+    planes = max(VALUES_BETWEEN * threads // (height * width), 1)
+    channels = channels if channels_last else min(planes, channels)
+    return min(max(planes // channels, 1), images), channels, height, width
 
 
 def _taps_of(params: InterpolateParams, axis: int, size: int, backward: bool) -> Taps:

@@ -26,9 +26,10 @@ from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_number
 from samebits.runtime.cuda.vectors import VECTOR, are_multiples, tile_at
 
+# The tiles are the best of seven on an H200.
 VISIT_TILES = {True: (32, 4, 64), False: (128, 4, 128)}  # samples, warps, registers. By the images' layout
 # Pixels or pieces, channels, samples loaded ahead, warps and registers. By whether the rows are packed.
-PIXEL_TILES = {True: (32, 32, 1, 8, 48), False: (128, 8, 1, 4, 128)}
+PIXEL_TILES = {True: (32, 32, 1, 8, 48), False: (32, 8, 1, 1, 96)}
 PIECE_TILES = {True: (16, 32, 4, 4, 64), False: (128, 4, 4, 4, 128)}
 MIN_COLUMNS_OF_A_WARP = 32  # in a narrower grid, neighbours are unlikely to sample neighbours
 
