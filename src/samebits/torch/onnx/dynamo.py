@@ -1,6 +1,7 @@
 """Translates `torch.ops.samebits` for the exporter that is built on `torch.export`."""
 
 import functools
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,6 @@ from torch.utils._pytree import tree_map_only
 
 from samebits.runtime.onnx.graph import TYPE_CODES, Graph, Value
 from samebits.torch.library import BINDINGS, arguments_of
-from samebits.torch.mode.refusals import callers
 from samebits.torch.onnx.lowering import check_exportable, lower
 
 _TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
@@ -25,7 +25,7 @@ def register(name: str) -> None:
     the model, which may be before `samebits.torch` is imported, so that one is found among the callers.
     """
     op = getattr(torch.ops.samebits, name).default
-    for frame in callers():
+    for frame, _ in traceback.walk_stack(None):
         if frame.f_globals.get("__name__", "").startswith("torch.onnx."):
             registry = frame.f_locals.get("registry")
             if isinstance(registry, ONNXRegistry) and not registry.is_registered(op):
