@@ -62,6 +62,7 @@ def test_the_fingerprints_cases(name, case, dynamo):
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", EXPORTABLE)
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
 def test_random_calls_with_hostile_values(name):
     for episode in range(150):
         check(name, RECORDS[name].samples.random(Chance(episode, 0, 300)), dynamo=False)
