@@ -1,6 +1,7 @@
 """Each exported operator in onnxruntime, against our bytes."""
 
 import contextlib
+import inspect
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings(
 
 
 def is_expressible(name, sample):
-    options = sample.options
+    options = inspect.signature(getattr(samebits, name)).bind(*sample.inputs, **sample.options).arguments
     suppresses = name.endswith("nms") or options.get("iou_threshold") is not None
     is_wide = suppresses and sample.inputs[0].dtype not in (torch.float16, torch.bfloat16, torch.float32)
     return not (
