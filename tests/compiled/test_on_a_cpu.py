@@ -53,8 +53,9 @@ def test_stacks_and_exact_enlargements_are_jobs():
     ("function", "copies"),
     [
         (lambda _, x: functional.avg_pool2d(x, 3, 1, 1).softmax(1), 0),
-        # Its first pass has the result's size, and so takes the result's place.
-        (lambda _, x: functional.interpolate(x, (40, 51), mode="bilinear"), 1),
+        (lambda _, x: functional.interpolate(x, (40, 51), mode="bilinear"), 0),
+        # Its resized planes have the result's size, and so take the result's place.
+        (lambda _, x: functional.interpolate(x[None], (11, 40, 51), mode="trilinear"), 1),
     ],
 )
 def test_a_layer_writes_where_the_recording_wants_its_result(function, copies):
