@@ -63,6 +63,18 @@ def test_the_patch_does_not_hide_a_refusal(dynamo):
         exported(lambda boxes: ops.box_iou(boxes, boxes, "cxcywhr"), [ROTATED], dynamo)
 
 
+def test_but_what_torchvision_can_export_still_goes_to_it():
+    def keep(boxes, scores):
+        return ops.nms(boxes, scores, 0.5)
+
+    inputs = [BOXES.double(), SCORES.double()]
+    with samebits.torch.patch_torchvision(warmup=False):
+        with pytest.warns(UserWarning, match="left nms to torchvision.*cannot export nms"):
+            graph = exported(keep, inputs, False)
+    (kept,) = graph(*inputs)
+    assert kept.tolist() == keep(*inputs).tolist()
+
+
 @pytest.mark.parametrize(("opset", "message"), [(10, "needs opset 11"), (15, "aligned=True needs opset 16")])
 def test_an_opset_that_is_too_old(opset, message):
     with pytest.raises(NotImplementedError, match=message):

@@ -80,6 +80,10 @@ def ours_or_theirs(name: str, arrays: list[Any], options: list[Any]) -> Any:
             return _ours(name, arrays, options)(*arrays, *options)
         except (TypeError, ValueError, UnsupportedSetupError) as refusal:
             reason = str(refusal)
+        except NotImplementedError as refusal:  # of an export, which torchvision has for no rotated box
+            if name == "box_iou":
+                raise
+            reason = str(refusal)
     result = ORIGINALS[name](*arrays, *options)  # it has the last word on what its function takes
     if torch.compiler.is_compiling() or not isinstance(result, torch.Tensor) or result.numel():
         warn_once("MultiScaleRoIAlign" if name == "_multiscale_roi_align" else name, reason)
