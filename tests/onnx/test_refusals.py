@@ -68,9 +68,9 @@ def test_but_what_torchvision_can_export_still_goes_to_it():
         return ops.nms(boxes, scores, 0.5)
 
     inputs = [BOXES.double(), SCORES.double()]
-    with samebits.torch.patch_torchvision(warmup=False):
-        with pytest.warns(UserWarning, match="left nms to torchvision.*cannot export nms"):
-            graph = exported(keep, inputs, False)
+    warned = pytest.warns(UserWarning, match="left nms to torchvision.*cannot export nms")
+    with samebits.torch.patch_torchvision(warmup=False), warned:
+        graph = exported(keep, inputs, False)
     (kept,) = graph(*inputs)
     assert kept.tolist() == keep(*inputs).tolist()
 

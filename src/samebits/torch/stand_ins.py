@@ -85,7 +85,8 @@ def ours_or_theirs(name: str, arrays: list[Any], options: list[Any]) -> Any:
                 raise
             reason = str(refusal)
     result = ORIGINALS[name](*arrays, *options)  # it has the last word on what its function takes
-    if torch.compiler.is_compiling() or not isinstance(result, torch.Tensor) or result.numel():
+    is_traced = torch.compiler.is_compiling() or is_jit_tracing()
+    if is_traced or not isinstance(result, torch.Tensor) or result.numel():
         warn_once("MultiScaleRoIAlign" if name == "_multiscale_roi_align" else name, reason)
     return result
 
