@@ -128,18 +128,17 @@ def assert_same_bytes(actual, expected):
     assert actual.tobytes() == expected.tobytes()
 
 
+def environment(**variables):
+    """That of a new process, which sees this checkout, and no Triton interpreter."""
+    paths = os.pathsep.join(map(str, [Path(samebits.__file__).parents[1], Path(__file__).parents[1]]))
+    inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    return {**inherited, "PYTHONPATH": paths, **{name: str(value) for name, value in variables.items()}}
+
+
 def run_python(*arguments, **variables):
-    """What a new process prints. It sees this checkout, and no Triton interpreter."""
-    root = Path(__file__).parents[1]
-    environment = {
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(map(str, [Path(samebits.__file__).parents[1], root])),
-    }
-    environment.pop("TRITON_INTERPRET", None)
-    environment.update({name: str(value) for name, value in variables.items()})
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=600
-    )
+    """What a new process prints."""
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 

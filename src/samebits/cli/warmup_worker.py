@@ -29,7 +29,6 @@ def _serve(device: str) -> None:
 
 
 def _run(name: str) -> None:
-    _check_cache()
     own_function(name)()
     if not any(each.startswith("samebits.ops.") and each.endswith(".backend") for each in list(sys.modules)):
         raise FileError(f"{name} ran none of samebits' operators or layers. It must run the model too")
