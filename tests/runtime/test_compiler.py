@@ -207,5 +207,5 @@ def test_a_file_that_changed_after_its_import_is_not_compiled(tmp_path, monkeypa
     monkeypatch.syspath_prepend(tmp_path)
     answer = kernel(importlib.import_module("changing").answer)
     path.write_text("def answer():\n    return 2\n")
-    with pytest.raises(RuntimeError, match=r"changing\.py is missing, or has changed"):
+    with pytest.raises(RuntimeError, match=r"changing\.py has changed"):
         answer()

@@ -1,6 +1,9 @@
 """`samebits demo`: the promise on one real example."""
 
+import contextlib
+import ctypes
 import statistics
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -67,11 +70,18 @@ def run_demo(output: Path) -> bool:
 
 def _on_each_device(arrays: list[np.ndarray]) -> Iterator[tuple[str, list[Any]]]:
     yield "cpu", arrays
-    for device, name in gpu_names(gpus()).items():
+    for device, name in gpu_names(gpus() if _may_have_a_gpu() else []).items():
         if problem := problem_with(device):
             typer.echo(f"Not run on {device}: {problem}.", err=True)
         else:
             yield f"{device} {name}", [hold("", array).as_tensor(device) for array in arrays]
+
+
+def _may_have_a_gpu() -> bool:
+    """Asking PyTorch would double the demo's time where there is no driver."""
+    with contextlib.suppress(OSError):
+        return "torch" in sys.modules or bool(ctypes.CDLL("libcuda.so.1"))
+    return False
 
 
 def _time_nms(boxes: Any, scores: Any, labels: Any) -> tuple[np.ndarray, float]:

@@ -1,4 +1,4 @@
-"""Compiles formulas with Numba."""
+"""Compiles formulas for the CPU."""
 
 from samebits import formulas
 from samebits.runtime.cpu import simd

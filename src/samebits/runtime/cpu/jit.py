@@ -35,8 +35,7 @@ class Kernel(CPUDispatcher):
             if kinds not in self.overloads:
                 name = cache.name_of(self, kinds)
                 binary = cache.load(name) or cache.saved(name, _compiled(self.py_func, kinds, name))
-                function = loaded(binary, self.__name__)
-                self.add_overload(_Overload(binary.returns(*kinds), function))
+                self.add_overload(_Overload(binary.returns(*kinds), loaded(binary)))
             return self.overloads[kinds].entry_point
 
 

@@ -1,5 +1,6 @@
 """Brings a kernel's machine code into this process."""
 
+import functools
 import sys
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ class Binary(NamedTuple):
     entry: str
     environment: str  # the symbol that is to point to the constants
     returns: Any
-    constants: list[Any]
+    constants: tuple[Any, ...]
 
 
-def loaded(binary: Binary, name: str) -> Any:
-    """A function for Python to call."""
+@functools.cache
+def loaded(binary: Binary) -> Any:
+    """A function for Python to call. It must be made once, and stay: its code points to its constants."""
     context = cpu_target.target_context
     rtsys.initialize(context)
     engine = context.codegen()._engine._ee
@@ -28,4 +30,4 @@ def loaded(binary: Binary, name: str) -> Any:
     environment.consts.extend(binary.constants)
     context.codegen().set_env(binary.environment, environment)
     address = engine.get_function_address(binary.entry)
-    return _dynfunc.make_function(sys.modules[__name__], name, "", address, environment, ())
+    return _dynfunc.make_function(sys.modules[__name__], binary.entry, "", address, environment, ())

@@ -119,12 +119,11 @@ class Series:
         _start_each(_board, self._rows, _own.scratch)
 
 
-def shared(task: Callable[[Any, Any, int, int], None], name: str = "") -> Callable[[Any, int, int], Job]:
+def shared(task: Callable[[Any, Any, int, int], None]) -> Callable[[Any, int, int], Job]:
     """Turns `task(plan, arrays, index, scratch)` into what makes a job of a plan, a count and its threads.
 
-    A plan is a tuple of numbers, and of tuples of them. Tasks that one function makes need each a `name`.
+    A plan is a tuple of numbers, and of tuples of them.
     """
-    task.__name__ = task.__qualname__ = name or task.__name__
     compiled = helper(task)
 
     def post(plan: Any, address: int) -> int:

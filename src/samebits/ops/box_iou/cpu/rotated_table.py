@@ -1,7 +1,7 @@
 """Rotated boxes laid out for SIMD: a row for each of the 15 numbers of `formulas.rotated_iou`.
 
-Kernels take a format as `(is_centred, has_corners)`. The latter is None for rectangles, so that Numba leaves
-the far longer code of quadrilaterals out.
+Kernels take a format as `(is_centred, has_corners)`. The latter is None for rectangles, so that the far
+longer code of quadrilaterals is not compiled.
 """
 
 from typing import Any

@@ -48,4 +48,4 @@ def address_of(name: str) -> int:
                 )
             write_first(target + at * SIZE, one_nan(convert(value, blank)), left)
 
-    return team.shared(link, f"link_{name}")((0,), 0, 1).words[0]
+    return team.shared(link)((0,), 0, 1).words[0]

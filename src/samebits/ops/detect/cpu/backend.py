@@ -107,7 +107,7 @@ def _detect(
     all_anchors: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """The views begin at image `start`. Numba compiles no branch that needs an argument which is None."""
+    """The views begin at image `start`. No branch is compiled that needs an argument which is None."""
     candidates = anchors, labels, found = new_candidates(shape, choice[1], all_scores)
     columns = all_boxes.shape[2]
     for image in range(start, stop):

@@ -69,4 +69,4 @@ def _task(function: str) -> Callable[..., team.Job]:
                 value = formula(widen(a)) if in_float64 else formula(a)
             write_first(result + at * size, one_nan(convert(value, blank)), stop - at)
 
-    return team.shared(apply_to_some, f"apply_{function}")
+    return team.shared(apply_to_some)

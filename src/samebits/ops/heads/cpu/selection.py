@@ -13,7 +13,7 @@ Rotation = tuple[float, bool | None]
 Rules = tuple[int, int, int, float, Budget | None, Rotation | None]
 """The bits of a label, or 0 to ignore labels; then the engine's arguments.
 
-Of the last two, the one that is not None chooses its way in. Numba compiles nothing for the other.
+Of the last two, the one that is not None chooses its way in. Nothing is compiled for the other.
 """
 
 

@@ -60,9 +60,7 @@ def visit_rotated(
     places, pixels = np.empty(4 * BATCH, extents.dtype), np.empty(4 * BATCH, np.int32)
     cells, ends = np.empty(BATCH, np.int64), np.empty(BATCH, np.uint64)  # of bins: address, end of samples
     batch = (places, pixels), cells, ends
-    # Numba tests no unsigned index's sign, and would compile `_visit_batch` again for each literal.
-    zero, one = np.uint64(0), np.uint64(1)
-    no, yes = zero > one, one > zero
+    zero, one = np.uint64(0), np.uint64(1)  # no unsigned index's sign is tested
     for row in rows:
         frame = frame_of(extents, row)
         spans = _spans_of(frame, height, width)
@@ -71,24 +69,24 @@ def visit_rotated(
         image = maps[0] + images[row] * maps[1], maps[2], maps[3], maps[4]
         divisor = divisor_of(samples[row, 0] * samples[row, 1], frame[0])
         job = backward, image, shape, bins[4], divisor, frame
-        count, listed, resumes = zero, zero, no
+        count, listed, resumes = zero, zero, False
         for bin_y in range(bin_counts[0]):
             for bin_x in range(bin_counts[1]):
                 if listed == BATCH:
-                    _visit_batch(job, batch, listed, resumes, yes)
-                    count, listed, resumes = zero, zero, no
+                    _visit_batch(job, batch, listed, resumes, True)
+                    count, listed, resumes = zero, zero, False
                 cells[listed] = cell = bins[0] + row * bins[1] + bin_y * bins[2] + bin_x * bins[3]
                 for i in range(down[0][bin_y], down[0][bin_y + 1]):
                     for j in range(across[0][bin_x], across[0][bin_x + 1]):
                         if count == BATCH:
                             ends[listed] = count
-                            _visit_batch(job, batch, listed + one, resumes, no)
-                            count, listed, resumes, cells[0] = zero, zero, yes, cell
+                            _visit_batch(job, batch, listed + one, resumes, False)
+                            count, listed, resumes, cells[0] = zero, zero, True, cell
                         places[_at(0, count)], places[_at(1, count)] = down[1][i], across[1][j]
                         count += one
                 ends[listed] = count
                 listed += one
-        _visit_batch(job, batch, listed, resumes, yes)
+        _visit_batch(job, batch, listed, resumes, True)
 
 
 @helper

@@ -29,7 +29,7 @@ def binary_of(function: FunctionType, kinds: tuple[Any, ...], name: str, machine
     COUNTING.create_cpython_wrapper(library, described, environment, None, release_gil=True)
     entry = described.llvm_cpython_wrapper_name
     code = _assembled(_linked(modules), entry, machine)
-    return Binary(code, entry, variable, returns, list(environment.consts))
+    return Binary(code, entry, variable, returns, tuple(environment.consts))
 
 
 def _define_entry(module: Any, function: FunctionType, described: Any) -> None:

@@ -3,31 +3,36 @@
 import ast
 import functools
 import inspect
-import linecache
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from types import CodeType, FunctionType
+
+from samebits.runtime import IMPORTED_AT
 
 
 def tree_of(function: FunctionType) -> ast.FunctionDef:
     """The cache is keyed by the code in memory, so a file that says something else must not be compiled."""
     code = function.__code__
-    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    known, tree = _functions_in(source).get(code.co_firstlineno, (None, None))
-    if tree is None or known != code:
-        raise RuntimeError(
-            f"cannot compile {function.__qualname__}: {code.co_filename} is missing, or has changed since "
-            "it was imported. Start Python again"
-        )
-    return tree
+    try:
+        source, changed_at = Path(code.co_filename).read_bytes(), _changed_at(code.co_filename)
+    except OSError as error:
+        raise RuntimeError(f"cannot compile {function.__qualname__} without its source: {error}") from None
+    # Bytecode alone would not do, since that of another patch release of Python may differ.
+    if changed_at > IMPORTED_AT and code not in _codes_in(compile(source, "", "exec", dont_inherit=True)):
+        raise RuntimeError(f"{code.co_filename} has changed since it was imported. Start Python again")
+    return _functions_in(source)[code.co_firstlineno]
+
+
+def _changed_at(path: str) -> float:
+    return max(os.path.getmtime(path), os.path.getctime(path))  # an installer may set the first back
 
 
 @functools.cache
-def _functions_in(source: str) -> dict[int, tuple[CodeType, ast.FunctionDef]]:
+def _functions_in(source: bytes) -> dict[int, ast.FunctionDef]:
     """By their first lines."""
-    module = ast.parse(source)
-    codes = {each.co_firstlineno: each for each in _codes_in(compile(module, "", "exec", dont_inherit=True))}
-    lines = {(each.decorator_list or [each])[0].lineno: each for each in _definitions(module)}
-    return {line: (codes[line], tree) for line, tree in lines.items() if line in codes}
+    trees = _definitions(ast.parse(source))
+    return {min([each.lineno, *(line.lineno for line in each.decorator_list)]): each for each in trees}
 
 
 def _definitions(node: ast.AST) -> Iterator[ast.FunctionDef]:
@@ -39,9 +44,8 @@ def _definitions(node: ast.AST) -> Iterator[ast.FunctionDef]:
 
 def _codes_in(code: CodeType) -> Iterator[CodeType]:
     for each in filter(inspect.iscode, code.co_consts):
-        if each.co_name.isidentifier():
-            yield each
-            yield from _codes_in(each)
+        yield each
+        yield from _codes_in(each)
 
 
 @functools.cache
