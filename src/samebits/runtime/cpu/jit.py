@@ -66,9 +66,6 @@ def inlined(function: F) -> F:
     return cast(F, Helper(function, True))
 
 
-outlined = helper
-
-
 def plain(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """`array` as contiguous, aligned, writable `dtype`: any other kind would compile each kernel again."""
     if array.dtype == dtype and array.flags.carray:
