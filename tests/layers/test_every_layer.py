@@ -94,7 +94,7 @@ def test_the_reference_on_both_sides_of_each_switch(name, episodes):
 @pytest.mark.parametrize("name", [name for name in NAMES if not name.endswith("wise")])
 def test_close_to_pytorch(name):
     peer = PEERS.get(name) or getattr(F, name, None) or getattr(torch, name)
-    for episode in range(60):
+    for episode in range(30 if name == "interpolate_backward" else 60):  # whose peer is slow
         inputs, options = random_call(name, episode, 20)
         inputs = tamed(inputs, torch.float64)
         options = {**options, **({"eps": 0.01} if "eps" in options else {})}

@@ -83,6 +83,7 @@ def test_a_cell_is_summed_in_pieces_of_32(device):
     assert found.item() == 2**24 + 32
 
 
+@pytest.mark.full_if_interpreted
 def test_channels_are_summed_in_eight_lanes(device):
     """The ones of the first lane are lost beside 2^24, and the others meet it in pairs or more."""
     grad = np.float32([2**24, *[1] * 15]).reshape(1, 16, 1, 1)

@@ -105,7 +105,8 @@ def test_torchscript_keeps_pytorchs_operators(record):
     assert_same_bytes(outcome(recorded), outcome(Model()))
 
 
-@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("dynamo", [False, True])
 def test_and_so_does_onnx(dynamo, tmp_path):
     onnx = pytest.importorskip("onnx")
     with patch_sampling():
