@@ -12,7 +12,7 @@ from PIL import Image
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # must be set before Triton is imported
-    gc.set_threshold(100_000)  # Numba's compiler otherwise spends a tenth of its time collecting
+    gc.set_threshold(100_000)  # the compilers otherwise spend a tenth of their time collecting
     if find_spec("triton"):
         from tests import interpreter
 
