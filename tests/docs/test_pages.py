@@ -20,6 +20,7 @@ PAGES = (
     "docs/porting.md",
     "docs/rotated.md",
     "docs/pytorch.md",
+    "docs/training.md",
     "docs/onnx.md",
     "docs/layers.md",
     "docs/models.md",
@@ -30,6 +31,7 @@ EXAMPLES = {
     **{name: getattr(samebits, name).__doc__ for name in samebits.__all__},
     **{name: getattr(samebits.nn, name).__doc__ for name in samebits.nn.__all__},
     **{name: getattr(samebits.testing, name).__doc__ for name in samebits.testing.__all__},
+    "patch_sampling": samebits.torch.patch_sampling.__doc__,
     "patch_torchvision": samebits.torch.patch_torchvision.__doc__,
     "patch_ultralytics": samebits.torch.patch_ultralytics.__doc__,
     "reproducible": samebits.torch.reproducible.__doc__,
@@ -85,7 +87,7 @@ def test_the_benchmark_page_shows_the_saved_results(device):
     assert runs
 
 
-@pytest.mark.parametrize("name", ["cuda", "cpu", "cpu-16"])
+@pytest.mark.parametrize("name", ["cuda", "cpu", "cpu-16", "gradients-cuda"])
 def test_and_so_does_the_page_on_layers(name):
     run = json.loads((ROOT / "benchmarks" / "results" / f"layers-{name}.json").read_bytes())
     assert run["format_version"] == 1

@@ -14,7 +14,7 @@ from samebits.core.generator import Generator
 from tests.devices import run_python
 
 SLOW_TO_INTERPRET = "nms/xyxyxyxy|detect/xyxyxyxy|/(xyxyxyxy|xywhr)/.*float64"  # and near repeats of others
-SLOW_TO_INTERPRET += "|(interpolate|grid_sample)_backward/.*(aligned|exact|border/sp|nearest/border|plain|cubic/d|64|16)"
+SLOW_TO_INTERPRET += "|(late|sample)_backward/.*(aligned|exact|border/sp|nearest/border|plain|cubic/d|64|16)"
 FUSED = """
 from numba.extending import intrinsic
 

@@ -20,10 +20,10 @@ def patch_sampling() -> Patch:
     >>> import samebits, torch
     >>> image = torch.ones(1, 1, 2, 2, requires_grad=True)
     >>> with samebits.torch.patch_sampling():
-    ...     torch.nn.Upsample(scale_factor=3, mode="bilinear")(image).sum().backward()
+    ...     torch.nn.Upsample(scale_factor=2, mode="bilinear")(image).sum().backward()
     >>> image.grad
-    tensor([[[[9., 9.],
-              [9., 9.]]]])
+    tensor([[[[4., 4.],
+              [4., 4.]]]])
     """
     return _SWITCHES.thrown()
 
