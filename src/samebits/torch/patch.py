@@ -1,21 +1,13 @@
-"""Switches torchvision's operators to ours, and back.
-
-Models and other libraries hold on to torchvision's functions, so rebinding names would miss them, and undoing
-it would miss those taken meanwhile. Instead each function keeps its identity and gets new code.
-"""
+"""Switches torchvision's operators to ours, and back."""
 
 import contextlib
 import importlib
-import inspect
-import types
-import warnings
-from collections.abc import Callable
-from typing import Any
 
 from samebits.core.options import flag
-from samebits.core.patching import Patch, Switches, replace
+from samebits.core.patching import Patch, Switches
 from samebits.torch import stand_ins
-from samebits.torch.fallback import ORIGINALS, WARNED
+from samebits.torch.fallback import WARNED
+from samebits.torch.recoding import recode
 from samebits.torch.warm_start import warm_start
 
 _TARGETS = {
@@ -53,39 +45,9 @@ def patch_torchvision(*, warmup: bool = True) -> Patch:
 
 
 def _throw(stack: contextlib.ExitStack) -> None:
-    WARNED.clear()
     for name, module in _TARGETS.items():
-        function = inspect.unwrap(getattr(importlib.import_module(module), name))
-        _check(name, function)
-        original = ORIGINALS[name] = _copy(function)
-        function.__prepare_scriptable__ = _scripted_as(original)
-        stack.callback(delattr, function, "__prepare_scriptable__")
-        replace(stack, [(function, "__code__", getattr(stand_ins, name).__code__)])
+        recode(stack, module, getattr(stand_ins, name), stand_ins.SCRIPT_WARNING)
+    WARNED.clear()
 
 
 _SWITCHES = Switches(_throw)
-
-
-def _check(name: str, function: Any) -> None:
-    fits = isinstance(function, types.FunctionType) and function.__closure__ is None
-    if not fits or inspect.getargs(function.__code__) != inspect.getargs(getattr(stand_ins, name).__code__):
-        raise RuntimeError(
-            f"{_TARGETS[name]}.{name} is not the function that samebits knows, so nothing was patched: "
-            "torchvision has changed it, or another library has replaced it"
-        )
-
-
-def _copy(function: Any) -> Callable[..., Any]:
-    copy = types.FunctionType(
-        function.__code__, function.__globals__, function.__name__, function.__defaults__
-    )
-    copy.__annotations__ = function.__annotations__
-    return copy
-
-
-def _scripted_as(original: Callable[..., Any]) -> Callable[[], Callable[..., Any]]:
-    def prepare() -> Callable[..., Any]:
-        warnings.warn(stand_ins.SCRIPT_WARNING, stacklevel=2)
-        return original
-
-    return prepare

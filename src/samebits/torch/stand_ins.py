@@ -11,15 +11,13 @@ import torch
 
 from samebits.core.arrays import unlisted
 from samebits.core.errors import UnsupportedSetupError
-from samebits.core.gpus import why_unusable
 from samebits.core.operands import tracks_gradient
 from samebits.core.options import BOX_FORMATS, ROTATED_FORMATS, box_columns
 from samebits.ops.roi_align import multiscale_roi_align
 from samebits.runtime.entry import PUBLIC
 from samebits.runtime.forking import load
-from samebits.runtime.tangents import have_tangents
 from samebits.torch import iou_derivatives
-from samebits.torch.fallback import ORIGINALS, warn_once
+from samebits.torch.fallback import ORIGINALS, against_tensors, warn_once
 from samebits.torch.tracing import is_jit_tracing
 
 SCRIPT_WARNING = (
@@ -104,23 +102,8 @@ def _ours(name: str, arrays: list[Any], options: list[Any]) -> Any:
 
 
 def _against(name: str, arrays: list[Any], options: list[Any]) -> str | None:
-    return _against_tensors(name, arrays) or _against_options(name, arrays, options)
-
-
-def _against_tensors(name: str, arrays: list[Any]) -> str | None:
     tensors = unlisted(arrays) if name.endswith("roi_align") else arrays
-    for each in tensors:
-        if not isinstance(each, torch.Tensor):
-            return "an argument is not a tensor"
-        if each.is_quantized:
-            return "a tensor is quantized"
-        if not (each.is_cuda or each.is_cpu):
-            return "a tensor is neither on the CPU nor on a CUDA device"
-    if torch._C._are_functorch_transforms_active():
-        return "it was called under vmap or another transform of torch.func"
-    if torch.autograd.forward_ad._current_level >= 0 and not name.endswith("nms") and have_tangents(tensors):
-        return "samebits has no forward-mode derivative"
-    return why_unusable(tensors[0].device) if tensors and tensors[0].is_cuda else None
+    return against_tensors(tensors, not name.endswith("nms")) or _against_options(name, arrays, options)
 
 
 def _against_options(name: str, arrays: list[Any], options: list[Any]) -> str | None:
