@@ -65,6 +65,7 @@ def main(
             "growth": [],
         }
         runs.append(run)
+        print("First `nms`: {cold:.1f} s cold, {warm:.2f} s warm.\n".format(**run["first_call_seconds"]))
         print(shown := report.table(run), end="", flush=True)
         jobs = [("rows", measure, case) for case in chosen if name in case.devices]
         for part, take, case in jobs + [("growth", measure_growth, case) for case in growing]:

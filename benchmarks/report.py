@@ -35,12 +35,7 @@ def describe(device: str) -> dict[str, Any]:
 def table(run: dict[str, Any]) -> str:
     """Neighbouring rows with the same columns share a header."""
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
-    first_call = run["first_call_seconds"]
-    lines = [
-        f"**{run['hardware']}**; {run['date']}; {versions}.\n",
-        f"First `nms` in a new process: {first_call['cold']:.1f} s with an empty compile cache, "
-        f"{first_call['warm']:.2f} s with a warm one.",
-    ]
+    lines = [f"**{run['hardware']}**; {run['date']}; {versions}."]
     every_row = *map(_cells, run["rows"]), *map(_growth_cells, run.get("growth", ()))
     for columns, rows in itertools.groupby(every_row, list):
         lines += ["", f"| {' | '.join(columns)} |", f"|---|---|{'--:|' * (len(columns) - 2)}"]

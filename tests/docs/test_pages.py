@@ -87,7 +87,7 @@ def test_the_benchmark_page_shows_the_saved_results(device):
     assert runs
 
 
-@pytest.mark.parametrize("name", ["cuda", "cpu", "cpu-16", "gradients-cuda"])
+@pytest.mark.parametrize("name", ["cuda", "cpu", "cpu-16", "gradients-cuda", "sampling-cpu"])
 def test_and_so_does_the_page_on_layers(name):
     run = json.loads((ROOT / "benchmarks" / "results" / f"layers-{name}.json").read_bytes())
     assert run["format_version"] == 1
