@@ -30,10 +30,16 @@ def meeting_types(a, b):
     total, count = np.float32(0), np.uint64(0)
     for step in range(abs(b)):
         total, count = total + a * step, count + np.uint64(1)
+    unsigned, mixed = count, 0
+    for number in range(count):
+        unsigned = number
+    for number in range(0, count, 2):
+        mixed = number
     pair = Pair(a * 0.1, b)
     if b > 0:
         pair = Pair(0.1, b + 1)
-    return total, count, a if b > 1 else 0.1, pair.low, pair.high, b and 7, b > 1 or a > 1, -2 < b <= 2
+    choices = a if b > 1 else 0.1, b and 7, b > 1 or a > 1, -2 < b <= 2
+    return (total, count, unsigned, mixed, pair.low, pair.high) + choices  # noqa: RUF005  # for Numba
 
 
 def loops(a, b):
@@ -148,6 +154,20 @@ kept = [fibonacci(np.arange(3), turns)[0] for turns in range(9)]
 print(alive(), kept.clear() or alive())
 """
     assert run_python("-c", program, NUMBA_NRT_STATS=1) == "9 0"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("order", ["theirs(), ours()", "ours(), theirs()"])
+def test_a_users_own_numba_code_compiles_before_and_after_ours(tmp_path, order):
+    program = f"""
+import numba, numpy as np, samebits
+def ours():
+    return samebits.nms([[0, 0, 2, 2], [0, 0, 2, 2]], [1.0, 2], 0.5).tolist()
+def theirs():
+    return numba.njit(lambda x: np.sort(x)[:1] + 1, fastmath=True)(np.arange(3)).tolist()
+print({order})
+"""
+    assert run_python("-c", program, SAMEBITS_CACHE_DIR=tmp_path) == "[1] [1]"
 
 
 @helper

@@ -52,6 +52,14 @@ OPERATORS: dict[type, Any] = {
 }
 
 
+def _range(_: Any, *bounds: Any) -> Range:
+    return (
+        Range(*bounds)
+        if bounds[1:]
+        else Range(np.uint64(0) if kind_of(*bounds) is types.uint64 else 0, *bounds)
+    )
+
+
 def _length(_: Any, of: Any) -> Any:
     if isinstance(of, (Range, Numbered)):
         raise KernelError("only arrays and tuples have a length here")
@@ -64,7 +72,7 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
     int: functools.partial(operators.widened_to, types.Integer, types.intp),
     float: functools.partial(operators.widened_to, types.Float, types.float64),
     bool: truth,
-    range: lambda _, *bounds: Range(*bounds) if bounds[1:] else Range(0, *bounds),
+    range: _range,
     enumerate: lambda _, items: Numbered(items),
     len: _length,
     type: lambda _, number: as_dtype(kind_of(number)).type,

@@ -191,7 +191,8 @@ class Statements(Expressions):
 
     def _count(self, node: ast.For, steps: Range, item_at: Callable[[Value], Any], is_numbered: bool) -> None:
         """A step that is not known must be positive."""
-        builder, kind = self.builder, types.uint64 if kind_of(steps.stop) is types.uint64 else types.int64
+        is_unsigned = kind_of(steps.start) is kind_of(steps.stop) is types.uint64
+        builder, kind = self.builder, types.uint64 if is_unsigned else types.int64
         if isinstance(steps.step, Value):
             with builder.if_then(apply(builder, operator.le, steps.step, 0).llvm, likely=False):
                 CONTEXT.call_conv.return_user_exc(builder, ValueError, ("a kernel's step must be positive",))
