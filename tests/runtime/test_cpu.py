@@ -135,4 +135,4 @@ endings = "float16", "float32/20000", "float32/300", "32/5000"
 cases = [(record, case) for record, case in CASES if case.name.endswith(endings)]
 print(sum(mismatch(record, case, "cpu", shipped()[case.name]) is None for record, case in cases), len(cases))
 """
-    assert run_python("-c", program, NUMBA_CPU_NAME="generic") == "40 40"
+    assert run_python("-c", program, NUMBA_CPU_NAME="generic") == "47 47"
