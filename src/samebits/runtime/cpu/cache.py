@@ -103,12 +103,11 @@ def _field_names(kinds: Any) -> list[Any]:
     return [(getattr(kind, "fields", ()), _field_names(kind.types)) for kind in members]
 
 
-def mark_warmed_up() -> Path:
-    """Returns the folder. Raises `OSError` if kernels cannot be saved, or if one could not."""
+def mark_warmed_up() -> None:
+    """Raises `OSError` if kernels cannot be saved, or if one could not."""
     if UNSAVED:
         raise UNSAVED[-1]
     folder = _folder_of(level())
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()
     (folder / _WARMED).touch()
-    return folder
