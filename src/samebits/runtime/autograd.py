@@ -14,6 +14,7 @@ from samebits.core.host_memory import borrowed
 from samebits.runtime.cpu.subnormals import keeps_subnormals
 from samebits.runtime.tangents import have_tangents
 from samebits.runtime.unbatching import for_each, is_batched
+from samebits.thread_limit import noting_arguments
 
 
 def differentiable(gradient: Gradient, ops: Any, compute: Callable[[], Any], /, **arguments: Any) -> Any:
@@ -100,6 +101,7 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     @keeps_subnormals  # autograd has threads of its own
+    @noting_arguments
     def backward(context: Any, *grads: Any) -> tuple[Tensor | None, ...]:
         if not context.has_snapshots:
             return None, *_gradients(context, grads)

@@ -15,6 +15,7 @@ from samebits.runtime.cpu.subnormals import SUBNORMAL, keeps_subnormals
 from samebits.runtime.forking import load
 from samebits.runtime.replay import replaying
 from samebits.runtime.tangents import refusing_tangents
+from samebits.thread_limit import CALLER
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -169,12 +170,15 @@ def _public(function: Callable[..., Any], shielded: Callable[..., Any]) -> Calla
                 run = shielded
         elif hasattr(sys.modules.get("torch"), "Tensor") and _has_tensors(args, kwargs):
             raise old_torch_error()
+        before, CALLER.arguments = CALLER.arguments, (args, kwargs)
         try:
             return run(*args, **kwargs) if SUBNORMAL + SUBNORMAL > 0 else shielded(*args, **kwargs)
         except ForeignArrayError:
             is_foreign = True
         except TensorWithoutValuesError:
             is_foreign = False
+        finally:
+            CALLER.arguments = before
         return call_through_dlpack(shielded, args, kwargs) if is_foreign else call_traced(name, args, kwargs)
 
     # torch.compile counts recompilations for each code object, and gives up after a few.

@@ -14,6 +14,7 @@ from samebits.runtime.bindings import Binding
 from samebits.runtime.entry import EAGER, LAYERS
 from samebits.runtime.forking import load
 from samebits.runtime.missing_gradient import refuse
+from samebits.thread_limit import noting_arguments
 
 LIBRARY = torch.library.Library("samebits", "DEF")
 BINDINGS: dict[str, Binding] = {
@@ -49,6 +50,7 @@ def _fake(name: str, binding: Binding) -> Callable[..., Any]:
 
 
 def _kernel(function: Callable[..., Any], binding: Binding, names: list[str]) -> Callable[..., Any]:
+    @noting_arguments
     def kernel(*values: Any) -> Any:
         # PyTorch leaves out trailing defaults, which are also the function's own.
         arguments = {

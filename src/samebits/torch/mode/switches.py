@@ -12,7 +12,7 @@ from torch._decomp import decompositions
 
 from samebits import thread_limit
 from samebits.core.patching import Replacements, Switches, replace
-from samebits.torch.mode import kept_results, threads
+from samebits.torch.mode import kept_results
 from samebits.torch.mode.kernels import THREAD
 from samebits.torch.patch import patch_torchvision
 
@@ -29,7 +29,7 @@ def _throw(stack: contextlib.ExitStack) -> None:
         (decompositions, "_upsample_linear_vec", _interpolate_whole),
         (torch._C.ScriptFunction, "__call__", _without_fused_plan),
         (torch._C.ScriptMethod, "__call__", _without_fused_plan),
-        (thread_limit, "default_count", threads.count_of_pytorch),
+        (thread_limit, "default_count", thread_limit.count_of_pytorch),
         *kept_results.diversions(),
     ]
     replace(stack, [(owner, name, _diverted(getattr(owner, name), ours)) for owner, name, ours in diversions])
