@@ -25,6 +25,9 @@ def cases(_workloads: Path | None) -> Iterator[Case | Growth]:
         ("float64", _FRAME, {}),
         ("float32", (720, 1280), {}),
         ("uint8", (720, 1280), {}),
+        ("float32", (721, 1283), {}),
+        ("uint8", (721, 1343), {}),
+        ("float16", _FRAME, {}),
         ("float32", (*_FRAME, 3), {}),
         ("uint8", (*_FRAME, 3), {}),
         ("float32", (2_000_000, 4), {}),
@@ -45,7 +48,7 @@ def _matrix(dtype: str, shape: tuple[int, ...], midpoints_along: int | None) -> 
     return (
         random.integers(256, size=shape, dtype=dtype)
         if dtype == "uint8"
-        else random.standard_normal(shape, dtype)
+        else random.standard_normal(shape, np.promote_types(dtype, "f4")).astype(dtype, copy=False)
     )
 
 
@@ -74,7 +77,7 @@ def _case(dtype: str, shape: tuple[int, ...], dim: int, goals: Goals, exact_stag
         equals_torchvision=False,
         other_cpu_peers=lambda: {"torch.sum": prepare("torch.sum", "cpu")},
         differences=lambda result, expected: int(np.count_nonzero(result != expected)),
-        peers=_PEERS,
+        peers={**_PEERS, "cpu": "torch.sum"} if dtype == "float16" else _PEERS,  # OpenCV refuses those
         beside_a_copy=True,
     )
 

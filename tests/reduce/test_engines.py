@@ -56,8 +56,8 @@ def test_any_layout(fast_device, dtype, op, shape, order, steps, margin, dim):
 @pytest.mark.parametrize("count", [1, 7])
 def test_any_cut_of_the_work_on_the_cpu(monkeypatch, tune, dtype, op, count):
     monkeypatch.setattr("samebits.thread_limit._chosen", count)
-    tune("reduce.cpu.backend", BYTES_PER_THREAD=1, EXACT_VALUES_PER_THREAD=1, MAX_OUTPUTS_AT_ONCE=50)
-    tune("reduce.cpu.sweep_plan", STRIP=200)
+    tune("reduce.cpu.backend", BYTES_PER_THREAD=1, EXACT_VALUES_PER_THREAD=1)
+    tune("reduce.cpu.sweep_plan", STRIP=200, BYTES_PER_TASK=999, FEW_OUTPUTS=20)
     for shape, dim in (
         ((3, 9001), 1),
         ((700, 5), 0),
@@ -68,6 +68,38 @@ def test_any_cut_of_the_work_on_the_cpu(monkeypatch, tune, dtype, op, count):
     ):
         src = mixed(Generator(2), dtype, shape, dim)
         assert_same_bytes(CPU.reduce(src, dim, op), reference.reduce(src, dim, op))
+
+
+@pytest.mark.parametrize(("dtype", "op"), [("u1", "sum"), ("f4", "sum"), ("f8", "sum"), ("f4", "min")])
+def test_lanes_that_overlap_at_the_end_of_a_line(dtype, op):
+    values = Generator(8).numbers(dtype, 2, 8300)
+    values[1] = 255
+    for length in (193, 255, 2049, 4095, 4097, 8191, 8192, 8193):
+        assert_same_bytes(CPU.reduce(values[:, :length], 1, op), reference.reduce(values[:, :length], 1, op))
+
+
+@pytest.mark.parametrize("third", [1, 24])
+def test_where_the_carries_of_a_float64_sum_begin_to_round(third):
+    """A lane carries both middle values, and may lose the last bit of the smaller."""
+    rows = [[1.75, 2.0**-54, np.ldexp(2 - 2.0**-52, -shift), -1.75] for shift in range(20, 130, 3)]
+    src = np.repeat(rows, third, 1)
+    for matrix, dim in (src, 1), (src.T.copy(), 0):
+        assert_same_bytes(CPU.reduce(matrix, dim), reference.reduce(matrix, dim))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("has_float16", [False, True])
+@pytest.mark.parametrize("op", ["sum", "avg", "sum2", "max"])
+def test_float16_with_and_without_its_instructions(tune, has_float16, op):
+    if has_float16 and not importlib.import_module("samebits.runtime.cpu.short_floats").HAS_FLOAT16:
+        pytest.skip("this CPU has none")
+    tune("reduce.cpu.backend", HAS_FLOAT16=has_float16)
+    src = Generator(9).numbers("f2", 3, 150_001)
+    src[1], src[1, ::97], src[2, 7] = 65_504, 2.0**-24, np.nan
+    for matrix, dim in (src, 1), (src[:, :20_000].T.copy(), 0):
+        assert_same_bytes(
+            CPU.reduce(matrix, dim, op, "float64"), reference.reduce(matrix, dim, op, "float64")
+        )
 
 
 def test_flush_to_zero_changes_nothing():

@@ -21,8 +21,8 @@ for family in FAMILIES:
     importlib.import_module(f"{family}.cpu.backend")
 modules = [module for name, module in sys.modules.items() if name.startswith("samebits.")]
 members = [member for module in modules for member in vars(module).values()]
+members.append(sweep.sweeping(accumulators.accumulator_for(Method.WATCHED, False, numpy.dtype("f4")), True))
 members += [each.args[0] for each in members if isinstance(each, functools.partial) and each.args]
-members.append(sweep._along(accumulators.accumulator_for(Method.WATCHED, False, numpy.dtype("f4"))))
 kernels = [each for each in members if isinstance(each, Kernel)]
 print(json.dumps({f"{each.__module__.split('.')[2]}.{each.__name__}": digest_of(each) for each in kernels}))
 """
@@ -31,7 +31,7 @@ RUNS_NMS |= {"nms.suppress_between", "merge_boxes._claim_between", "soft_nms._pi
 HEADS = {"detect._detect", "multibox._detect", "proposal._propose"}
 SORTS = {"cpu.rank_rows", "ordering._rank", "nms._words", "nms.grouped_by_label", "nms._among_all"}
 SORTS |= {f"soft_nms._{name}" for name in ("key_at", "passing_rows", "pick_between", "pick", "ranked")}
-ALONG = "reduce.along"
+ALONG = "reduce.post_sweep"
 CACHED_CALL = """
 import samebits, sys
 result = samebits.box_iou([[0, 0, 4, 4]], [[0, 0, 4, 1]])

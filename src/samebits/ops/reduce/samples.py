@@ -85,8 +85,8 @@ REDUCE = Samples(
     random=_random,
     switches=[
         {
-            "reduce.cpu.backend": {"BYTES_PER_THREAD": 999, "MAX_OUTPUTS_AT_ONCE": 50},
-            "reduce.cpu.sweep_plan": {"STRIP": 200},
+            "reduce.cpu.backend": {"BYTES_PER_THREAD": 999},
+            "reduce.cpu.sweep_plan": {"STRIP": 200, "BYTES_PER_TASK": 999, "FEW_OUTPUTS": 20},
         },
         {
             "reduce.cuda.sweep_plan": {"MAX_ROUNDS_UNSPLIT": 0, "MIN_ROUNDS_IN_A_PART": 1},

@@ -1,100 +1,82 @@
-"""`reduce` on the CPU: splits the work among threads, and takes each output through the stages it needs."""
+"""`reduce` on the CPU: plans the first stage for a shape once, and settles what that leaves uncertified."""
+
+import functools
+from typing import NamedTuple
 
 import numpy as np
 
+from samebits.core.host_memory import new_result
 from samebits.ops.reduce.cpu import rounding
 from samebits.ops.reduce.cpu.exact_sum import sum_exactly
-from samebits.ops.reduce.cpu.sweep import totals_of
-from samebits.ops.reduce.cpu.sweep_plan import Route, route_for
-from samebits.ops.reduce.params import Method, ReduceParams
-from samebits.runtime.cpu import threads
+from samebits.ops.reduce.cpu.sweep import sweeping
+from samebits.ops.reduce.cpu.sweep_plan import Route, route_for, shares_of
+from samebits.ops.reduce.params import ReduceParams
+from samebits.runtime.cpu import team, threads
 from samebits.runtime.cpu.jit import widened
+from samebits.runtime.cpu.short_floats import HAS_FLOAT16
 
-BYTES_PER_THREAD = 5_000_000
-BYTES_PER_OUTPUT = 200  # rounding one takes as long as reading these
+BYTES_PER_THREAD = 200_000
 EXACT_VALUES_PER_THREAD = 100_000
-MAX_OUTPUTS_AT_ONCE = 16_384  # their totals stay in the cache
+
+
+class _Plan(NamedTuple):
+    sweep: team.Job
+    rounding: team.Job  # which the sweep calls
+    route: Route
+    shape: tuple[int, ...]  # of the outputs, in the order of the route
+    number: np.dtype
+    words: int  # of the totals of all parts, if lines are cut
 
 
 def reduce(src: np.ndarray, params: ReduceParams) -> np.ndarray:
     """Integers come as int64 within the result's limits, and 16-bit floats as float64 yet to be rounded."""
-    number = np.int64 if params.limits else np.float32 if params.dtype == "float32" else np.float64
     if not src.size:
-        return np.zeros(params.shape, number)
-    if src.dtype.char == "e" or not src.dtype.isnative:
+        return np.zeros(params.shape, _number_for(params))
+    if not src.dtype.isnative or (src.itemsize == 2 and not HAS_FLOAT16):
         src = widened(src, np.float32 if src.dtype.char == "e" else src.dtype.type)
-    route = route_for(src.shape, src.strides, params.dim, params.method, params.op == "sum2", src.dtype)
-    matrices, _, channels = route.lines[:3]
-    values = np.empty(matrices * channels, number)
-    if len(values) <= MAX_OUTPUTS_AT_ONCE and (len(values) if route.along else matrices) < 16:
-        _split_lines(src, route, values, params)
-    else:
-        _split_outputs(src, route, values, params)
-    if route.swapped:
-        return values.reshape(params.shape[2], -1).T.copy().reshape(params.shape)
-    return values.reshape(params.shape)
+    count = team.threads_for(src.nbytes, BYTES_PER_THREAD)
+    sweep, _, route, shape, number, words = _plan(params, src.shape, src.strides, src.dtype, count)
+    values, status = new_result(shape, number, src), np.zeros(2, np.int64)
+    sweep(src, values, status, np.empty(words) if words else None)
+    if status[0]:
+        if src.dtype.char == "e":  # which the exact stage does not read
+            return reduce(widened(src, np.float32), params)
+        _settle(values.reshape(-1), src, route, params)
+    return values.T.copy().reshape(params.shape) if route.swapped else values
 
 
-def _split_lines(src: np.ndarray, route: Route, values: np.ndarray, params: ReduceParams) -> None:
-    """Each thread takes a part of every line."""
-    (matrices, length, channels, matrix_stride, stride, channel_stride), parts = route.lines, []
-
-    def sweep_between(start: int, stop: int) -> None:
-        lines = matrices, stop - start, channels, matrix_stride, stride, channel_stride
-        parts.append(totals_of(src.ctypes.data + start * stride, lines, route, 0, len(values)))
-
-    grain = BYTES_PER_THREAD // (len(values) * src.itemsize)
-    threads.parallel_for(sweep_between, length, max(grain, 64, route.folds))
-    _finish(np.concatenate(parts) if len(parts) > 1 else parts[0], values, src, route, 0, params)
+def _number_for(params: ReduceParams) -> np.dtype:
+    return np.dtype(np.int64 if params.limits else np.float32 if params.dtype == "float32" else np.float64)
 
 
-def _split_outputs(src: np.ndarray, route: Route, values: np.ndarray, params: ReduceParams) -> None:
-    """Each thread takes whole groups of outputs, which split neither lanes nor a folded matrix."""
-    group = route.lines[2] if route.folds > 1 else 1 if route.along else route.accumulator.lanes
-    at_once = (MAX_OUTPUTS_AT_ONCE // group or 1) * group
-
-    def reduce_between(start: int, stop: int) -> None:
-        for first in range(start * group, stop * group, at_once):
-            some = values[first : min(first + at_once, stop * group)]
-            parts = totals_of(src.ctypes.data, route.lines, route, first, len(some))
-            _finish(parts, some, src, route, first, params)
-
-    cost = group * (route.lines[1] * src.itemsize + BYTES_PER_OUTPUT)
-    threads.parallel_for(reduce_between, -(-len(values) // group), 1 + BYTES_PER_THREAD // cost)
-
-
-def _finish(
-    parts: np.ndarray, values: np.ndarray, src: np.ndarray, route: Route, first: int, params: ReduceParams
-) -> None:
-    """Fill `values`, which are the outputs from `first` on."""
-    if params.method is Method.EXTREME:
-        rounding.choose_extremes(parts, values, src.dtype, params.op == "max", params.limits)
-    elif params.limits:
-        rounding.round_to_integers(parts, values, params.divisor, *params.limits)
-    elif params.precision:
-        uncertified = rounding.round_to_floats(
-            parts, values, params.divisor, *params.precision, src.itemsize == 8
-        )
-        if len(uncertified):
-            with np.errstate(all="ignore"):
-                values[uncertified] = _settle(first + uncertified, src, route, params)
-
-
-def _settle(outputs: np.ndarray, src: np.ndarray, route: Route, params: ReduceParams) -> np.ndarray:
-    _, length, channels, matrix_stride, stride, channel_stride = route.lines
-    offsets = outputs // channels * matrix_stride + outputs % channels * channel_stride
-    options = (
-        length,
-        stride,
-        src.dtype.type(0),
-        params.op == "sum2",
-        params.divisor,
-        params.dtype != "float64",
+@functools.lru_cache(maxsize=2048)
+def _plan(
+    params: ReduceParams, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype, threads: int
+) -> _Plan:
+    route = route_for(shape, strides, params.dim, params.method, params.op == "sum2", dtype)
+    shares, number, outputs = shares_of(route, threads), _number_for(params), route.lines[0] * route.lines[2]
+    finish = rounding.job_for(params, dtype, number)
+    plan, tasks = (
+        (route.lines, shares, route.folds, finish.words),
+        -(-outputs // shares.together) * shares.parts,
     )
-    sums = np.empty(len(outputs))
+    sweep = sweeping(route.accumulator, route.along)(plan, tasks, threads)
+    channels = (*shape, 1)[2]
+    order = (channels, outputs // channels) if route.swapped else params.shape
+    return _Plan(
+        sweep, finish, route, order, number, (shares.parts > 1) * 3 * shares.parts * shares.pitch // 8
+    )
 
+
+def _settle(values: np.ndarray, src: np.ndarray, route: Route, params: ReduceParams) -> None:
+    outputs = np.flatnonzero(values.view(f"i{values.itemsize}") == rounding.UNCERTIFIED)
+    _, length, channels, matrix_stride, stride, channel_stride = route.lines
+    starts = src.ctypes.data + outputs // channels * matrix_stride + outputs % channels * channel_stride
+    sample = src.dtype.type(0)
+    options = length, stride, sample, params.op == "sum2", params.divisor, params.dtype != "float64"
+
+    @np.errstate(all="ignore")
     def settle_between(start: int, stop: int) -> None:
-        sums[start:stop] = sum_exactly(src.ctypes.data + offsets[start:stop], *options)
+        values[outputs[start:stop]] = sum_exactly(starts[start:stop], *options)
 
     threads.parallel_for(settle_between, len(outputs), 1 + EXACT_VALUES_PER_THREAD // length)
-    return sums
