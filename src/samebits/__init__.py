@@ -7,7 +7,9 @@ public interface. All else is internal.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from samebits.core import narrowing as _narrowing
 from samebits.runtime import entry as _entry
+from samebits.runtime.forking import load as _load
 from samebits.thread_limit import get_num_threads as get_num_threads, set_num_threads as set_num_threads
 
 # One line for each family, here or in `nn`. All else finds its records from here, in this order.
@@ -43,6 +45,7 @@ def _call_traced(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 
 
 _entry.call_traced = _call_traced
+_narrowing.convert_in_lanes = lambda *arrays: _load("samebits.runtime.cpu.conversion").convert(*arrays)
 
 if TYPE_CHECKING:  # which would take every misspelt name for one that loads late
     from samebits.check.consistency import check_consistency as check_consistency

@@ -12,7 +12,7 @@ import numpy as np
 from samebits.core.arrays import FLOATS, NUMBERS, ArrayLike, is_foreign, type_name
 from samebits.core.errors import ForeignArrayError, TensorWithoutValuesError
 from samebits.core.host_memory import as_tensor, borrowed, new_for_tensor
-from samebits.core.narrowing import narrow
+from samebits.core.narrowing import narrow, widen_bfloat16
 from samebits.core.options import box_columns
 
 
@@ -108,9 +108,8 @@ def _receive_tensor(torch: ModuleType, name: str, tensor: Any, dtypes: frozenset
         tensor = tensor.resolve_neg()
     if is_cuda:
         return Operand(name, tensor, dtype, tensor.device, True)
-    if dtype == "bfloat16":  # NumPy has none. Its repeats stay repeats, until the size has been checked
-        distinct = tensor[tuple([slice(None if stride else 1) for stride in tensor.stride()])]
-        tensor = distinct.detach().float().expand(tensor.shape)
+    if dtype == "bfloat16":  # NumPy has none
+        return Operand(name, widen_bfloat16(borrowed(tensor.view(torch.int16))), dtype, None, True)
     return Operand(name, borrowed(tensor), dtype, None, True)
 
 

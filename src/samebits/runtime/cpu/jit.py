@@ -12,6 +12,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numpy.typing import DTypeLike
 
+from samebits.core import narrowing
 from samebits.core.errors import UnsupportedSetupError
 from samebits.runtime import forking
 from samebits.runtime.announcement import note_compiling
@@ -82,5 +83,9 @@ def widened(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
 
 def _converted(array: np.ndarray, dtype: DTypeLike, order: Literal["C", "K"]) -> np.ndarray:
     """With no warning of a signalling NaN, or of a value that a narrower type rounds to 0 or infinity."""
+    if array.size >= narrowing.MIN_VALUES_IN_LANES and array.dtype == np.float16 and np.dtype(dtype) == "f4":
+        values = np.empty_like(array, dtype)
+        if narrowing.convert_in_lanes(array, values):
+            return np.asarray(values, order=order)
     with np.errstate(all="ignore"):
         return array.astype(dtype, order)

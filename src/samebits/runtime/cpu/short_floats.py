@@ -39,6 +39,15 @@ def to_float16(context: Any, values: Any) -> Any:
 
 
 @intrinsic
+def from_bfloat16(context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = builder.zext(arguments[0], _vector(ir.IntType(32), arguments[0]))
+        return builder.bitcast(builder.shl(words, filled(words, 16)), _vector(ir.FloatType(), words))
+
+    return Lanes(types.float32, bits.width)(bits), generate
+
+
+@intrinsic
 def to_bfloat16(context: Any, values: Any) -> Any:
     """From float32, whose only NaN is the quiet one."""
 
