@@ -55,6 +55,25 @@ def test_cpu_paths(monkeypatch, tune, thread_count, layout, worth_staging, dtype
     assert_agree(CPU, reference, inputs((3, 75, 11, 13), 12, (3, 4), dtype), -1, layout=layout)
 
 
+@pytest.mark.parametrize(("layout", "worth_staging"), [("NCHW", 0), ("NCHW", 10**9), ("NHWC", 0)])
+def test_a_gradient_that_is_not_finite_in_each_kind_of_lanes(tune, layout, worth_staging):
+    tune("roi_align.cpu.backend", PIXELS_PER_SAMPLE_WORTH_STAGING=worth_staging)
+    for channel in (0, 33, 42):
+        maps, boxes, grad = inputs((1, 43, 5, 6), 4, (3, 3))
+        grad[:, channel, 1] = np.inf, -np.nan, -np.inf
+        assert_agree(CPU, reference, (maps, boxes, grad), 2, layout=layout)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("layout", "worth_staging"), [("NCHW", 0), ("NCHW", 10**9), ("NHWC", 0)])
+@pytest.mark.parametrize("is_widened_first", [False, True])
+def test_float16_maps_on_the_cpu(tune, layout, worth_staging, is_widened_first):
+    tune("roi_align.cpu.backend", PIXELS_PER_SAMPLE_WORTH_STAGING=worth_staging)
+    if is_widened_first:
+        tune("roi_align.cpu.backend", HAS_FLOAT16=False)
+    assert_agree(CPU, reference, inputs((2, 75, 11, 13), 12, (3, 4), "f2"), -1, layout=layout)
+
+
 coordinates = st.floats(-3, 12, width=32) | st.floats(-6000, 6000, width=32) | st.floats(width=32)
 
 

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from samebits.runtime.cpu.jit import inlined
-from samebits.runtime.cpu.simd import WIDTH, Lanes, call
+from samebits.runtime.cpu.simd import Lanes, call
 
 AHEAD = 2048  # how far to `prefetch` along a stream
 _INDEX = ir.IntType(32)
@@ -123,31 +123,6 @@ def write_spaced(context: Any, address: Any, stride: Any, lanes: Any) -> Any:
                     _store(builder, target, builder.extract_element(values, _INDEX(lane)))
 
     return types.void(types.intp, types.intp, lanes), generate
-
-
-@intrinsic
-def transpose_square(
-    context: Any, like: Any, source: Any, source_stride: Any, target: Any, target_stride: Any
-) -> Any:
-    """Copy `WIDTH` rows of `WIDTH` floats, turning rows into columns. The strides lead from row to row."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kind, half = ir.VectorType(arguments[0].type, WIDTH), WIDTH // 2
-        rows = [
-            _load(builder, kind, address) for address in _strides(builder, arguments[1], arguments[2], WIDTH)
-        ]
-        zips = [
-            ir.Constant(ir.VectorType(_INDEX, WIDTH), [first + i // 2 + i % 2 * WIDTH for i in range(WIDTH)])
-            for first in (0, half)
-        ]
-        for _ in range(WIDTH.bit_length() - 1):  # each round of perfect shuffles moves one bit of the index
-            rows = [
-                builder.shuffle_vector(rows[i], rows[i + half], mask) for i in range(half) for mask in zips
-            ]
-        for address, row in zip(_strides(builder, arguments[3], arguments[4], WIDTH), rows, strict=True):
-            _store(builder, address, row)
-
-    return types.void(like, types.intp, types.intp, types.intp, types.intp), generate
 
 
 @intrinsic

@@ -9,9 +9,10 @@ from samebits.ops.layers.cpu.arrays import entry, set_entry
 from samebits.ops.products.cpu.tile import PANEL_BYTES, PANEL_PITCH
 from samebits.ops.products.params import PIECE, Axis, Run
 from samebits.runtime.cpu.jit import helper, inlined
-from samebits.runtime.cpu.memory import read, transpose_square, write
+from samebits.runtime.cpu.memory import read, write
 from samebits.runtime.cpu.registers import measures, read_between, register
 from samebits.runtime.cpu.simd import WIDTH
+from samebits.runtime.cpu.squares import transpose_square
 
 # A table has these for each line.
 SOURCE, TARGET, TOP, LEFT, LINE_ENTRIES = 0, 1, 2, 3, 4

@@ -10,22 +10,24 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from samebits.core.host_memory import new_result
-from samebits.ops.roi_align.cpu.kernels import LANES, transpose, visit
+from samebits.ops.roi_align.cpu.kernels import visit
+from samebits.ops.roi_align.cpu.lanes import FEW_LANES, LANES, transpose
 from samebits.ops.roi_align.cpu.regions import Geometry, Regions, describe, describe_upright
 from samebits.ops.roi_align.params import RoiAlignParams, Shape
 from samebits.runtime.cpu import threads
 from samebits.runtime.cpu.jit import plain, widened
 from samebits.runtime.cpu.memory import view
+from samebits.runtime.cpu.short_floats import HAS_FLOAT16
 from samebits.thread_limit import get_num_threads
 
 SAMPLES_PER_THREAD = 400_000  # counting each channel
 
 # The kernels want a pixel's channels side by side, so NCHW maps pass through a staging copy, a slab of
-# channels at a time. On two EPYC cores that breaks even at about 16 pixels per sample.
-PIXELS_PER_SAMPLE_WORTH_STAGING = 16
+# channels at a time. On two EPYC cores that breaks even at about 12 pixels per sample.
+PIXELS_PER_SAMPLE_WORTH_STAGING = 12
 BAND = 16  # rows of the map
 SLAB_BYTES = 2**22
-STAGING_BYTES = 48 * 10**6  # for all threads together
+STAGING_BYTES = 96 * 10**6  # for all threads together
 REGIONS_AT_ONCE = 2**15  # each takes up to 450 bytes of scratch memory, if it has an image to itself
 
 _UPRIGHT = Geometry(describe_upright, visit, 2)
@@ -39,11 +41,13 @@ def roi_align(
     order = params.axes
     result = new_result(params.result_shape(len(boxes), features[0].shape[order[3]]), number, features[0])
     for maps, level in zip(features, params.levels, strict=True):
-        maps = widened(maps, number).transpose(order)
+        is_read_as_it_is = HAS_FLOAT16 and maps.dtype == np.float16 and not params.float64
+        maps = (maps.view(np.uint16) if is_read_as_it_is else widened(maps, number)).transpose(order)
         for first in range(0, len(boxes), REGIONS_AT_ONCE):
             part = slice(first, first + REGIONS_AT_ONCE)
             regions = describe(geometry, plain(boxes[part], number), maps.shape[:3], level, params)
-            result[part][regions.bad] = np.nan
+            if len(regions.bad):
+                result[part][regions.bad] = np.nan
             _run(False, maps, result[part].transpose(order), regions, False)
     return result
 
@@ -67,39 +71,43 @@ def roi_align_backward(
         for first in range(0, len(boxes), REGIONS_AT_ONCE):
             part = slice(first, first + REGIONS_AT_ONCE)
             regions = describe(geometry, plain(boxes[part], number), maps.shape[:3], level, params)
-            _run(True, maps, bins[part], regions, first == 0)
+            if not _run(True, maps, bins[part], regions, first == 0):
+                np.copyto(maps, np.nan, where=np.isnan(maps))
     return results
 
 
-def _run(backward: bool, maps: np.ndarray, bins: np.ndarray, regions: Regions, maps_are_zero: bool) -> None:
+def _run(backward: bool, maps: np.ndarray, bins: np.ndarray, regions: Regions, maps_are_zero: bool) -> bool:
+    """Whether the gradient was finite. If not, the maps may hold any kind of NaN."""
     rows, (images, height, width, channels) = regions.good, maps.shape
     if not len(rows) or not channels:
-        return
+        return True
     threads_worth, images = regions.work * channels / SAMPLES_PER_THREAD, min(images, len(rows))
     slab_bytes = LANES * height * width * maps.itemsize
     staged = (
-        channels >= LANES
+        min(channels, height * width) >= FEW_LANES
         and maps.strides[1:3] == (width * maps.itemsize, maps.itemsize)
         and slab_bytes <= STAGING_BYTES
         and regions.work * PIXELS_PER_SAMPLE_WORTH_STAGING >= images * height * width
     )
     if not staged and threads_worth < 2:
-        _visit(backward, maps, bins, rows, regions)
-        return
+        return _visit(backward, maps, bins, rows, regions)
     if not backward:  # any order will do, and neighbours find each other's pixels in the cache
         top, left = regions.extents[rows, :, 0].T
         rows = rows[np.lexsort((left, top.clip(0, height).astype(int) // BAND, regions.images[rows]))]
     if not backward and not staged:
         grain = 1 + int(len(rows) / threads_worth)
-        threads.parallel_for(
-            lambda start, stop: _visit(False, maps, bins, rows[start:stop], regions), len(rows), grain
-        )
-        return
+
+        def pool(start: int, stop: int) -> None:
+            _visit(False, maps, bins, rows[start:stop], regions)
+
+        threads.parallel_for(pool, len(rows), grain)
+        return True
 
     slabs_wanted = math.ceil(min(get_num_threads(), threads_worth) / images)
     slab = LANES * math.ceil(channels / (LANES * slabs_wanted))
     if staged:
         slab = min(slab, LANES * max(SLAB_BYTES // slab_bytes, 1))
+    were_finite: list[bool] = []
     tasks = list(_tasks(rows, regions.images[rows], channels, slab))
     if staged:
         threads_worth = min(threads_worth, max(STAGING_BYTES * LANES // (slab * slab_bytes), 1))
@@ -107,13 +115,14 @@ def _run(backward: bool, maps: np.ndarray, bins: np.ndarray, regions: Regions, m
     def work(start: int, stop: int) -> None:
         staging = _aligned_empty((height, width, slab), maps.dtype) if staged else None
         for image, own_rows, part in tasks[start:stop]:
-            if staging is None:
-                _visit(backward, maps[..., part], bins[..., part], own_rows, regions)
+            if staging is None or channels - part.start < FEW_LANES:
+                were_finite.append(_visit(backward, maps[..., part], bins[..., part], own_rows, regions))
             else:
-                planes = maps[image, ..., part]
-                _visit_staged(backward, planes, staging, bins[..., part], own_rows, regions, maps_are_zero)
+                own = maps[image, ..., part], staging, bins[..., part], own_rows
+                were_finite.append(_visit_staged(backward, *own, regions, maps_are_zero))
 
     threads.parallel_for(work, len(tasks), math.ceil(len(tasks) / threads_worth))
+    return all(were_finite)
 
 
 def _tasks(
@@ -135,8 +144,9 @@ def _aligned_empty(shape: tuple[int, int, int], dtype: np.dtype) -> np.ndarray:
     return spare[-spare.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
-def _visit(backward: bool, maps: np.ndarray, bins: np.ndarray, rows: np.ndarray, regions: Regions) -> None:
-    regions.visit(backward, view(maps), maps.shape[1:], view(bins), bins.shape[1:3], rows, *regions[4:])
+def _visit(backward: bool, maps: np.ndarray, bins: np.ndarray, rows: np.ndarray, regions: Regions) -> bool:
+    like = None if backward else maps.dtype.type(0)
+    return regions.visit(like, view(maps), maps.shape[1:], view(bins), bins.shape[1:3], rows, *regions[4:])
 
 
 def _visit_staged(
@@ -147,16 +157,18 @@ def _visit_staged(
     rows: np.ndarray,
     regions: Regions,
     planes_are_zero: bool,
-) -> None:
+) -> bool:
     """`planes` is one image's, and all of `rows` lie in that image."""
     pixels, channels = planes.shape[0] * planes.shape[1], planes.shape[2]
     address, *strides = view(staging)
     planar, packed = (planes.ctypes.data, planes.strides[2]), (address, strides[1])
+    like = planes.dtype.type(0)
     if planes_are_zero:
-        staging.fill(0)
+        staging.view(np.uint8).fill(0)  # bytes take the quickest way
     else:
-        transpose(planar, packed, channels, pixels, regions.extents)
-    maps = address, 0, *strides
-    regions.visit(backward, maps, planes.shape, view(bins), bins.shape[1:3], rows, *regions[4:])
+        transpose(planar, packed, channels, pixels, like)
+    views = (address, 0, *strides), planes.shape, view(bins), bins.shape[1:3]
+    is_finite = regions.visit(None if backward else like, *views, rows, *regions[4:])
     if backward:
-        transpose(packed, planar, pixels, channels, regions.extents)
+        transpose(packed, planar, pixels, channels, like)
+    return is_finite

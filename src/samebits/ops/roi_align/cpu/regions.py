@@ -11,6 +11,8 @@ from samebits.runtime.cpu import simd
 from samebits.runtime.cpu.formulas import compiled
 from samebits.runtime.cpu.jit import helper, kernel
 
+FEW_SAMPLES = 4  # in a bin. To try them all is quicker than to find those near the map
+
 _in_level, _image_of, _make_axis = map(compiled, (formulas.in_level, formulas.image_of, formulas.make_axis))
 _position, _taps = map(compiled, (formulas.position, formulas.taps))
 _span_of, _samples_near_map = map(compiled, (formulas.span_of, formulas.samples_near_map))
@@ -22,7 +24,7 @@ class Regions(NamedTuple):
     good: np.ndarray  # their rows
     bad: np.ndarray
     work: int  # about how many samples lie inside the maps
-    visit: Callable[..., None]
+    visit: Callable[..., bool]
     images: np.ndarray
     extents: np.ndarray  # (K, 2, fields), along y and along x. The first field is a place in the region
     samples: np.ndarray  # (K, 2): per bin, along y and along x
@@ -32,7 +34,7 @@ class Geometry(NamedTuple):
     """The kernels for one kind of region, with the arguments of `describe_upright` and `kernels.visit`."""
 
     describe: Callable[..., tuple[int, int, int]]
-    visit: Callable[..., None]
+    visit: Callable[..., bool]
     fields: int  # of `Regions.extents`
 
 
@@ -112,7 +114,9 @@ def list_taps(taps: Any, axis: Any, pixels: int, stride: int) -> None:
     firsts, offsets, weights = taps
     count = 0
     for bin_index in range(len(firsts) - 1):
-        first, end = _samples_near_map(axis, bin_index, _span_of(pixels, axis[1]))
+        first, end = 0, axis[2]
+        if end > FEW_SAMPLES:
+            first, end = _samples_near_map(axis, bin_index, _span_of(pixels, axis[1]))
         for sample in range(first, end):
             inside, low, high, low_weight, high_weight = _taps(_position(axis, bin_index, sample), pixels)
             offsets[count, 0], offsets[count, 1] = low * stride, high * stride

@@ -1,4 +1,4 @@
-"""The rotated RoIAlign kernel of the CPU. Lanes run across channels, so each keeps the order of its sums.
+"""The rotated RoIAlign kernel of the CPU.
 
 A sample's y and x depend on both its positions, so taps cannot be listed per axis. They are listed for a
 *batch* of samples instead, which all channels then share. A bin may go on in the next batch.
@@ -10,7 +10,8 @@ import numpy as np
 
 from samebits.formulas import PRIMITIVES, compiler
 from samebits.ops.roi_align import formulas as upright
-from samebits.ops.roi_align.cpu.kernels import LANES, divided, divisor_of
+from samebits.ops.roi_align.cpu import lanes
+from samebits.ops.roi_align.cpu.lanes import Channels, add_to_pixel, divided, read_pixel
 from samebits.ops.roi_align_rotated import formulas
 from samebits.ops.roi_align_rotated.cpu.regions import frame_of, list_positions, new_positions
 from samebits.runtime.cpu import memory, simd
@@ -42,7 +43,7 @@ def _at(field: int, sample: Any) -> Any:
 
 @kernel
 def visit_rotated(
-    backward: bool,
+    like: Any,
     maps: View,
     shape: tuple[int, int, int],
     bins: View,
@@ -51,9 +52,10 @@ def visit_rotated(
     images: np.ndarray,
     extents: np.ndarray,
     samples: np.ndarray,
-) -> None:
-    """Pool the regions in `rows` from `maps` into `bins`, or add the gradient in `bins` to `maps`."""
-    height, width, _ = shape
+) -> bool:
+    """As the upright `visit`."""
+    height, width, channels = shape
+    tile, is_finite = lanes.new_tile(bins, bin_counts, channels, extents), True
     down = new_positions(bin_counts[0], samples, rows, 0, extents)
     across = new_positions(bin_counts[1], samples, rows, 1, extents)
     # A sample's positions along the axes become its y and x, and then its four weights.
@@ -67,43 +69,45 @@ def visit_rotated(
         list_positions(down, (extents[row, 0, 2], extents[row, 0, 3], samples[row, 0]), spans[0])
         list_positions(across, (extents[row, 1, 2], extents[row, 1, 3], samples[row, 1]), spans[1])
         image = maps[0] + images[row] * maps[1], maps[2], maps[3], maps[4]
-        divisor = divisor_of(samples[row, 0] * samples[row, 1], frame[0])
-        job = backward, image, shape, bins[4], divisor, frame
+        divisor = lanes.divisor_of(samples[row, 0] * samples[row, 1], frame[0])
+        region = lanes.bins_of(bins, row, bin_counts, tile)
+        if like is None:
+            lanes.move_tile(tile, bins, row, channels, True)
+        job = like, image, shape, region[3], divisor, frame
         count, listed, resumes = zero, zero, False
         for bin_y in range(bin_counts[0]):
             for bin_x in range(bin_counts[1]):
                 if listed == BATCH:
-                    _visit_batch(job, batch, listed, resumes, True)
+                    is_finite &= _visit_batch(job, batch, listed, resumes, True)
                     count, listed, resumes = zero, zero, False
-                cells[listed] = cell = bins[0] + row * bins[1] + bin_y * bins[2] + bin_x * bins[3]
+                cells[listed] = cell = region[0] + bin_y * region[1] + bin_x * region[2]
                 for i in range(down[0][bin_y], down[0][bin_y + 1]):
                     for j in range(across[0][bin_x], across[0][bin_x + 1]):
                         if count == BATCH:
                             ends[listed] = count
-                            _visit_batch(job, batch, listed + one, resumes, False)
+                            is_finite &= _visit_batch(job, batch, listed + one, resumes, False)
                             count, listed, resumes, cells[0] = zero, zero, True, cell
                         places[_at(0, count)], places[_at(1, count)] = down[1][i], across[1][j]
                         count += one
                 ends[listed] = count
                 listed += one
-        _visit_batch(job, batch, listed, resumes, True)
+        is_finite &= _visit_batch(job, batch, listed, resumes, True)
+        if like is not None:
+            lanes.move_tile(tile, bins, row, channels, False)
+    return is_finite
 
 
 @helper
-def _visit_batch(job: Any, batch: Any, listed: Any, resumes: Any, finishes: Any) -> None:
+def _visit_batch(job: Any, batch: Any, listed: Any, resumes: Any, finishes: Any) -> bool:
     """The flags say that its first bin began in an earlier batch, and that its last one ends in this."""
-    _, image, (height, width, channels), _, divisor, frame = job
+    like, image, (height, width, channels), spacing, divisor, frame = job
     tables, _, ends = batch
     bins = np.int64(listed)
     if not _place_all(frame, tables[0], ends[bins - 1], height, width):
         _drop_outside(tables[0], ends, bins, height, width)
     _list_taps(tables, ends[bins - 1], height, width)
-    in_lanes = channels - channels % LANES if image[3] == tables[0].itemsize else 0
-    run = bins, resumes, finishes
-    if in_lanes:
-        _visit_bins(memory.zeros(divisor[0], LANES), job, batch, run, 0, in_lanes, LANES)
-    for channel in range(in_lanes, channels):  # one plane at a time, since they may lie far apart
-        _visit_bins(memory.zeros(divisor[0], 1), job, batch, run, channel, channel + 1, 1)
+    run = image, spacing, divisor, batch, bins, bool(resumes), bool(finishes)
+    return lanes.for_channels(_visit_bins, run, channels, image[3], divisor[0], like)
 
 
 @inlined
@@ -140,29 +144,32 @@ def _list_taps(tables: Any, count: int, height: int, width: int) -> None:
         places[_at(2, sample)], places[_at(3, sample)] = c, d
 
 
-@inlined
-def _visit_bins(zero: Any, job: Any, batch: Any, run: Any, start: int, stop: int, width: int) -> None:
-    backward, image, _, spacing, divisor, _ = job
-    tables, cells, ends = batch
-    bins, resumes, finishes = run
+@helper
+def _visit_bins(job: Any, channels: Channels) -> bool:
+    (image, spacing, divisor, (tables, cells, ends), bins, resumes, finishes), is_finite = job, True
     first = np.uint64(0)
     for index in range(bins):
-        own, channel = (first, ends[index], tables), start
-        while channel < stop:
-            plane, cell = (
-                (image[0] + channel * image[3], image[1], image[2]),
-                cells[index] + channel * spacing,
-            )
-            if backward:
-                _scatter(memory.read_spaced(zero, cell, spacing), plane, own, divisor)
+        own, channel = (first, ends[index], tables), channels.start
+        while channel < channels.stop:
+            plane = image[0] + channel * image[3], image[1], image[2]
+            cell = cells[index] + channel * spacing
+            if channels.like is None:
+                gradient = memory.read_spaced(channels.zero, cell, spacing)
+                is_finite &= lanes.are_finite(gradient)
+                _scatter(channels, gradient, plane, own, divisor)
             else:  # between batches, the result holds a bin's total so far
-                total = memory.read_spaced(zero, cell, spacing) if resumes and index == 0 else zero
-                total = _total(total, plane, own)
+                total = (
+                    memory.read_spaced(channels.zero, cell, spacing)
+                    if resumes and index == 0
+                    else channels.zero
+                )
+                total = _total(channels, total, plane, own)
                 if finishes or index < bins - 1:
                     total = simd.one_nan(divided(total, divisor))
                 memory.write_spaced(cell, spacing, total)
-            channel += width
+            channel += channels.width
         first = own[1]
+    return is_finite
 
 
 @inlined
@@ -176,18 +183,22 @@ def _corners(plane: View, tables: Any, sample: Any) -> Any:
 
 
 @inlined
-def _total(total: Any, plane: View, samples: Any) -> Any:
+def _total(channels: Channels, total: Any, plane: View, samples: Any) -> Any:
     for sample in range(samples[0], samples[1]):
         (a, b, c, d), weights = _corners(plane, samples[2], sample)
-        values = memory.read(total, a), memory.read(total, b), memory.read(total, c), memory.read(total, d)
+        values = (
+            read_pixel(channels, a),
+            read_pixel(channels, b),
+            read_pixel(channels, c),
+            read_pixel(channels, d),
+        )
         total = total + _weighted_sum(weights, values)
     return total
 
 
 @inlined
-def _scatter(gradient: Any, plane: View, samples: Any, divisor: Any) -> None:
+def _scatter(channels: Channels, gradient: Any, plane: View, samples: Any, divisor: Any) -> None:
     for sample in range(samples[0], samples[1]):
         addresses, weights = _corners(plane, samples[2], sample)
         for corner in range(4):
-            pixel, contribution = addresses[corner], divided(gradient * weights[corner], divisor)
-            memory.write(pixel, simd.one_nan(memory.read(gradient, pixel) + contribution))
+            add_to_pixel(channels, addresses[corner], divided(gradient * weights[corner], divisor))

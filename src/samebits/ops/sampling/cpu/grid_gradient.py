@@ -14,8 +14,9 @@ from samebits.ops.sampling.cpu.places import ALONG, DOWN, FREE, LEFT, TOP, X_SLO
 from samebits.ops.sampling.params import LANES, PIECE
 from samebits.runtime.cpu import team
 from samebits.runtime.cpu.formulas import compiled
-from samebits.runtime.cpu.memory import read, size_of, transpose_square, write, zeros
+from samebits.runtime.cpu.memory import read, size_of, write, zeros
 from samebits.runtime.cpu.simd import convert, fma, folded, minimum, nan_unless, one_nan, truncate
+from samebits.runtime.cpu.squares import transpose_square
 
 # Bytes into a sample's entry: its offset in the incoming gradient, its cell or -1, and its two fractions.
 _OFFSET, _CELL, FRACTIONS = 0, 8, 12
