@@ -20,6 +20,7 @@ from torch.fx import GraphModule
 from torch.nn import Module
 
 from samebits.torch.compiled import dynamo_settings, running
+from samebits.torch.compiled.head_start import Habits, HeadStart
 from samebits.torch.compiled.nodes import UncapturedError
 from samebits.torch.compiled.program import Program
 from samebits.torch.mode import dispatch, kernels
@@ -54,6 +55,7 @@ class Captures:
 class _Thread(threading.local):
     captures: Captures | None = None  # of the compiled model that is being called
     capture: "Capture | None" = None  # that Dynamo is tracing or running
+    head_start: HeadStart | None = None  # of its call
     has_announced = False
 
 
@@ -80,20 +82,23 @@ class Capture:
         self._module, self._function = weakref.ref(module), function
         self._compiled: Callable[..., Any] | None = None
         self._callback: Any = None
+        self._habits: Habits = {}
 
     def __call__(self, module: Module, /, *args: Any, **kwargs: Any) -> Any:
         if not self.is_possible or not _is_usual_state():
             return self._function(module, *args, **kwargs)
-        THREAD.capture = self
-        dispatch.intercept(False)  # for Dynamo's fake tensors. The graph turns it on again
+        assert THREAD.captures is not None
         try:
+            THREAD.capture = self
+            THREAD.head_start = HeadStart(self._habits, args, kwargs, THREAD.captures.workspace)
+            dispatch.intercept(False)  # for Dynamo's fake tensors. The graph turns it on again
             self._compiled = self._compiled or self._entry()
             return self._compiled(self._function, module, args, kwargs)
         except UncapturedError as error:
             reason = str(error)
         finally:
             dispatch.intercept(True)
-            THREAD.capture = None
+            THREAD.capture = THREAD.head_start = None
         result = self._function(module, *args, **kwargs)  # if this raises, the fault was the call's
         LOG.info("%s runs step by step: %s", self.name, reason)
         self.is_possible, self._compiled, self._callback = False, None, None
@@ -165,11 +170,11 @@ def _backend(graph: GraphModule, arguments: Sequence[Any]) -> Callable[..., Any]
 
 
 def _run(program: Program, *arguments: Any) -> Any:
-    assert THREAD.capture is not None
-    assert THREAD.captures is not None
+    capture, captures, head_start = THREAD.capture, THREAD.captures, THREAD.head_start
+    assert capture and captures and head_start  # noqa: PT018
     dispatch.intercept(True)
     try:
-        made = running.run(program, THREAD.capture.loaded, THREAD.captures.workspace, arguments)
+        made = running.run(program, capture.loaded, captures.workspace, arguments, head_start.claim)
         return program.all_results(made, arguments)
     except (RuntimeError, ValueError, IndexError) as error:
         is_refusal = isinstance(error, NotImplementedError)

@@ -51,8 +51,12 @@ class _Replay(Replay):
     pool: Pool
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Any]:
-        with self.pool.taking_turn():
-            return super().__call__(inputs)
+        dispatch.intercept(False)  # it only copies
+        try:
+            with self.pool.taking_turn():
+                return super().__call__(inputs)
+        finally:
+            dispatch.intercept(True)
 
     def drop(self) -> None:
         super().drop()

@@ -11,7 +11,7 @@ from samebits.torch.compiled.aliases import Aliases, Stage, stage_of
 from samebits.torch.compiled.fusing import Fuser
 from samebits.torch.compiled.layouts import free_layouts
 from samebits.torch.compiled.nodes import UncapturedError, example, name_of, tensors_of, written_by
-from samebits.torch.compiled.tidying import refuse_waiting, tidy
+from samebits.torch.compiled.tidying import refuse_waiting, takes_any_values, tidy
 
 Values = dict[str, Any]
 """By the names of their nodes."""
@@ -40,6 +40,7 @@ class Program:
         aliases = Aliases(graph, {node for node in weights if example(node).device == self.device})
         refuse_waiting(graph)
         self.is_pure = not any(aliases.memory[each].writers for each in given)
+        self.takes_any_values = takes_any_values(graph)
         can_copy = not any(aliases.memory[each].is_laid_out for each in given)
         free_layouts(graph, aliases, frees_results)
         Fuser(graph, aliases).fuse()

@@ -8,7 +8,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,6 +22,7 @@ from samebits.torch.compiled.program import Program, Values
 from samebits.torch.compiled.recording import Recorder, Replay
 
 MAX_SIZES = 32  # of one graph
+RUNS_AHEAD_ON = ("cuda",)  # which would idle while the host checked, nearly always to find no change
 
 
 @dataclass
@@ -30,6 +31,13 @@ class _Size:
     is_new: bool = True
     is_recordable: bool = True
     replay: Replay | None = None
+
+
+class Started(NamedTuple):
+    """The results hold unless the weights have changed."""
+
+    has_changed: Callable[[], bool]
+    results: Sequence[Any]
 
 
 class Workspace:
@@ -68,7 +76,9 @@ class Loaded:
             dict(zip(program.names[Stage.WEIGHTS], as_they_are, strict=True))
         )
         self._sizes: OrderedDict[tuple[Any, ...], _Size] = OrderedDict()
-        self._listing = threading.Lock()
+        self._listing = threading.RLock()
+        self.runs_ahead = program.is_pure and program.device.type in RUNS_AHEAD_ON
+        self.may_start_early = self.runs_ahead and program.takes_any_values
         _finish(program.device)
 
     def is_for(self, weights: Sequence[Tensor] | None = None) -> bool:
@@ -78,9 +88,20 @@ class Loaded:
     def start_comparing(self) -> Callable[[], bool]:
         return self._checksums.start_comparing() if self._checksums else bool
 
-    def run(self, arguments: Sequence[Any], workspace: Workspace) -> Sequence[Any]:
+    def start(self, inputs: Sequence[Tensor], sizes: Sequence[Any], workspace: Workspace) -> Started:
+        return Started(self.start_comparing(), self.run(inputs, sizes, workspace))
+
+    def start_if_recorded(
+        self, inputs: Sequence[Tensor], sizes: Sequence[Any], workspace: Workspace
+    ) -> Started | None:
+        size = self._known_size(self._key(inputs, sizes))
+        if not (size and size.replay and self.is_for()):
+            return None
+        with workspace.lock:
+            return Started(self.start_comparing(), size.replay(inputs)) if size.replay.is_valid else None
+
+    def run(self, inputs: Sequence[Tensor], sizes: Sequence[Any], workspace: Workspace) -> Sequence[Any]:
         program = self._program
-        inputs, sizes = program.pick[Stage.INPUTS](arguments), program.pick[Stage.SIZES](arguments)
         size = self._size(inputs, sizes, workspace)
         was_new, size.is_new = size.is_new, False
         is_due, is_cuda = size.is_recordable and not was_new, program.device.type == "cuda"
@@ -99,17 +120,21 @@ class Loaded:
         finally:
             workspace.lock.release()
 
-    def _size(self, inputs: Sequence[Tensor], sizes: Sequence[Any], workspace: Workspace) -> _Size:
-        program = self._program
-        key = (
-            program.device.type == "cuda" or get_num_threads(),
-            *sizes,
-            *[(x.shape, x.stride()) for x in inputs],
-        )
+    def _key(self, inputs: Sequence[Tensor], sizes: Sequence[Any]) -> tuple[Any, ...]:
+        threads = self._program.device.type == "cuda" or get_num_threads()
+        return threads, *sizes, *[(x.shape, x.stride()) for x in inputs]
+
+    def _known_size(self, key: tuple[Any, ...]) -> _Size | None:
         with self._listing:
             if key in self._sizes:
                 self._sizes.move_to_end(key)
-                return self._sizes[key]
+            return self._sizes.get(key)
+
+    def _size(self, inputs: Sequence[Tensor], sizes: Sequence[Any], workspace: Workspace) -> _Size:
+        program, key = self._program, self._key(inputs, sizes)
+        with self._listing:
+            if size := self._known_size(key):
+                return size
             given = dict(zip(program.names[Stage.SIZES], sizes, strict=True))
             self._sizes[key] = size = _Size(program.of_sizes.extend(self._constants | given))
             _finish(program.device)
@@ -120,27 +145,30 @@ class Loaded:
 
 
 def run(
-    program: Program, loaded: dict[Program, Loaded], workspace: Workspace, arguments: Sequence[Any]
+    program: Program,
+    loaded: dict[Program, Loaded],
+    workspace: Workspace,
+    arguments: Sequence[Any],
+    claim: Callable[[Loaded | None, Sequence[Tensor], Sequence[Any]], Started | None],
 ) -> Any:
-    weights = program.pick[Stage.WEIGHTS](arguments)
-    if (known := loaded.get(program)) and known.is_for(weights):
-        has_changed = known.start_comparing()
-        if program.is_pure and program.device.type == "cuda":
-            # The GPU would idle while the host waited for the answer, which is nearly always no.
-            results = known.run(arguments, workspace)
-            if not has_changed():
-                return results
-            del results
-        elif not has_changed():
-            return known.run(arguments, workspace)
+    """`claim` gives the run that began before the guards were checked, if that is the one due."""
+    weights, sizes, inputs = (program.pick[stage](arguments) for stage in Stage)
+    started = claim(known := loaded.get(program), inputs, sizes)
+    if known and known.is_for(weights):
+        if known.runs_ahead:
+            started = started or known.start(inputs, sizes, workspace)
+            if not started.has_changed():
+                return started.results
+        elif not known.start_comparing()():
+            return known.run(inputs, sizes, workspace)
     workspace.wait()
     if known:  # the module's other graphs have the same old weights
         loaded.clear()
-    del known
+    del known, started
     drop_moved(loaded)
     workspace.free_unused()
     loaded[program] = fresh = Loaded(program, weights)
-    return fresh.run(arguments, workspace)
+    return fresh.run(inputs, sizes, workspace)
 
 
 def drop_moved(loaded: dict[Program, Loaded]) -> None:

@@ -9,12 +9,22 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
 from samebits.torch.compiled.aliases import Stage, stage_of
-from samebits.torch.compiled.nodes import UncapturedError, arguments, example, is_plain, name_of, tensors_of
+from samebits.torch.compiled.nodes import (
+    UncapturedError,
+    arguments,
+    example,
+    is_plain,
+    name_of,
+    nodes_in,
+    tensors_of,
+)
 
 _READ_VALUES = "item", "tolist", "_local_scalar_dense"
 _RESHAPE_IN_PLACE = re.compile(
     "(as_strided|resize(_as)?|set|(un)?squeeze|swapaxes|swapdims|t|transpose)_|set_data"
 )
+_INDEXING = re.compile("index|gather|scatter|take|put|[gs]etitem|embedding|one_hot|unpool|loss|entropy|repeat_int")
+_RANKING = "topk", "sort", "argsort", "argmax", "argmin", "max", "min"
 _ON_THE_HOST = "reads a tensor's values on the host"
 _IDLE = "_set_grad_enabled", "_log_api_usage_once", "_exit_autocast", "_enter_autocast"
 _WITHOUT_RESULT = "setitem", "_assert_async", "_assert_scalar", "_assert", "_check", "_assert_tensor_metadata"
@@ -98,3 +108,31 @@ def _is_arithmetic(node: Node) -> bool:
     """Dynamo gives no example for some of its own arithmetic on sizes."""
     inputs = [example(each) for each in node.all_input_nodes]
     return bool(inputs) and all(each is None or isinstance(each, _NUMBERS) for each in inputs)
+
+
+def takes_any_values(graph: Graph) -> bool:
+    """Whether no input can make a step fail, which would end the process's use of a GPU.
+
+    An index is trusted if it comes from a ranking. Any other may lie outside its tensor.
+    """
+    ranked: set[Node] = set()
+    for node in graph.nodes:
+        if stage_of(node) < Stage.INPUTS:
+            continue
+        name = name_of(node)
+        operands = nodes_in(node.args[1:]) if name == "getitem" else node.all_input_nodes
+        if "assert" in name or (_INDEXING.search(name) and not _integers_among(operands) <= ranked):
+            return False
+        integers = _integers_among(node.all_input_nodes)
+        if integers <= ranked and (integers or name in _RANKING):
+            ranked.add(node)
+    return True
+
+
+def _integers_among(operands: list[Node]) -> set[Node]:
+    return {
+        each
+        for each in operands
+        for tensor in tensors_of(example(each))
+        if stage_of(each) == Stage.INPUTS and not (tensor.is_floating_point() or tensor.dtype is torch.bool)
+    }
