@@ -3,13 +3,15 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
 from torch import nn
+from torch.cuda import CUDAGraph
 
 import samebits
-from samebits.torch.compiled import cuda_pool, steps
+from samebits.torch.compiled import cuda_pool, cuda_streams, steps
 from samebits.torch.compiled.cuda_streams import Measuring
 from tests.compiled.calls import Calling, assert_as_in_mode, counting_replays, in_mode, shuffled, values
 from tests.devices import needs_gpu, run_python
@@ -178,3 +180,21 @@ with counting_replays() as replays:
 print(replays.call_count)
 """
     assert run_python("-c", script, PYTORCH_CUDA_ALLOC_CONF=setting) == str(replays)
+
+
+@needs_gpu
+@pytest.mark.parametrize("first_steps", [1, 2, 3, 5])
+def test_branches_that_run_across_the_end_of_the_first_graph(monkeypatch, first_steps):
+    def branching(module, x):
+        branches = [x] * 3
+        for _ in range(8):
+            branches = [layer(each) for layer, each in zip(module.layers, branches, strict=True)]
+        return torch.cat(branches * 4)
+
+    monkeypatch.setattr(cuda_streams, "FIRST_STEPS", first_steps)
+    model = shuffled(Calling(branching, layers=nn.ModuleList(nn.Conv2d(3, 3, 1) for _ in range(3)))).cuda()
+    fast = recorded(model, image(500))
+    with mock.patch.object(CUDAGraph, "replay", autospec=True, side_effect=CUDAGraph.replay) as replay:
+        for seed in range(5):
+            assert_as_in_mode(fast, model, image(500, seed=seed))
+    assert replay.call_count == 10

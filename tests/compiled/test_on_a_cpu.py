@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import samebits
 from samebits.torch.compiled import capture
-from samebits.torch.mode.threads import pytorch_alone
+from samebits.torch.mode.threads import with_pytorch_alone
 from tests.compiled.calls import Calling, assert_as_in_mode, counting_replays, in_mode, values
 from tests.compiled.test_steps import hostile
 
@@ -70,11 +70,14 @@ def test_only_this_threads_pytorch_is_held_back_and_only_meanwhile(request):
     request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(3)
     with samebits.torch.reproducible(), ThreadPoolExecutor(1) as pool:
-        with pytorch_alone():
-            counts = torch.get_num_threads(), samebits.get_num_threads()
-            assert (*counts, pool.submit(torch.get_num_threads).result()) == (1, 3, 3)
-        with pytest.raises(ZeroDivisionError), pytorch_alone():
-            divmod(1, 0)
+        counters = (
+            torch.get_num_threads,
+            samebits.get_num_threads,
+            lambda: pool.submit(torch.get_num_threads).result(),
+        )
+        assert list(map(with_pytorch_alone, counters)) == [1, 3, 3]
+        with pytest.raises(ZeroDivisionError):
+            with_pytorch_alone(divmod, 1, 0)
         assert torch.get_num_threads() == 3
         torch.set_num_threads(2)
         assert samebits.get_num_threads() == 2

@@ -1,12 +1,9 @@
 """Changes to other libraries that hold for the whole process, and can be undone."""
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
-Replacements = Iterable[tuple[Any, str, Any]]
-"""Each an owner, the name of its attribute, and a value."""
+from samebits.core.undoing import Undo
 
 
 class Patch:
@@ -29,27 +26,31 @@ class Patch:
 class Switches:
     """The first user throws them, all or none, and the last to leave puts them back."""
 
-    def __init__(self, throw: Callable[[contextlib.ExitStack], None]) -> None:
-        self._throw, self._lock, self._undo = throw, threading.Lock(), contextlib.ExitStack()
-        self._users: set[Patch] = set()
+    def __init__(self, throw: Callable[[Undo], None]) -> None:
+        self._throw, self._lock, self._undo = throw, threading.RLock(), Undo()
+        self._users: set[object] = set()
 
     def thrown(self) -> Patch:
-        with self._lock:
-            if not self._users:
-                with contextlib.ExitStack() as stack:
-                    self._throw(stack)
-                    self._undo.push(stack.pop_all())
-            self._users.add(patch := Patch(self))
+        self._throw_for(patch := Patch(self))
         return patch
 
-    def release(self, patch: Patch) -> None:
+    def throw_until(self, undo: Undo) -> None:
+        undo.note(self.release, undo)
+        self._throw_for(undo)
+
+    def _throw_for(self, user: object) -> None:
         with self._lock:
-            self._users.discard(patch)
+            try:
+                if not self._users:
+                    self._undo.run()  # what an interrupted user has left
+                    self._throw(self._undo)
+                self._users.add(user)
+            except BaseException:
+                self.release(user)
+                raise
+
+    def release(self, user: object) -> None:
+        with self._lock:
+            self._users.discard(user)
             if not self._users:
-                self._undo.close()
-
-
-def replace(stack: contextlib.ExitStack, replacements: Replacements) -> None:
-    for owner, name, value in replacements:
-        stack.callback(setattr, owner, name, getattr(owner, name))
-        setattr(owner, name, value)
+                self._undo.run()

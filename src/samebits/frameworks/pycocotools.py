@@ -1,6 +1,5 @@
 """pycocotools' IoU of boxes as ours."""
 
-import contextlib
 import functools
 import importlib
 from collections.abc import Callable
@@ -8,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from samebits.core.patching import Patch, Switches, replace
+from samebits.core.patching import Patch, Switches
+from samebits.core.undoing import Undo
 from samebits.frameworks.redirection import unknown
 from samebits.ops.box_iou import box_iou
 
@@ -31,12 +31,12 @@ def patch_pycocotools() -> Patch:
     return _SWITCHES.thrown()
 
 
-def _throw(stack: contextlib.ExitStack) -> None:
+def _throw(undo: Undo) -> None:
     mask = importlib.import_module("pycocotools.mask")
     version = importlib.import_module("importlib.metadata").version("pycocotools")  # slow to import
     if version not in _RELEASES.split() or getattr(mask.iou, "__module__", None) != "pycocotools._mask":
         raise unknown("pycocotools", version, "pycocotools.mask.iou")
-    replace(stack, [(mask, "iou", functools.partial(_iou, mask.iou))])
+    undo.replace([(mask, "iou", functools.partial(_iou, mask.iou))])
 
 
 _SWITCHES = Switches(_throw)

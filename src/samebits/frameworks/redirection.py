@@ -3,14 +3,13 @@
 The function keeps its identity, so whoever imported it earlier or keeps it in a class follows, and back.
 """
 
-import contextlib
 import inspect
 import types
 from collections.abc import Callable
 from typing import Any
 
 from samebits.core.digests import has_digest
-from samebits.core.patching import replace
+from samebits.core.undoing import Undo
 
 
 def unknown(package: str, version: str, function: str) -> RuntimeError:
@@ -20,9 +19,7 @@ def unknown(package: str, version: str, function: str) -> RuntimeError:
     )
 
 
-def redirect(
-    stack: contextlib.ExitStack, module: types.ModuleType, name: str, digests: str, ours: Callable[..., Any]
-) -> None:
+def redirect(undo: Undo, module: types.ModuleType, name: str, digests: str, ours: Callable[..., Any]) -> None:
     """`ours` gets the original, and then every argument by name, with the original's defaults."""
     function: Any = getattr(module, name, None)
     if not has_digest(function, digests):
@@ -42,7 +39,7 @@ def redirect(
         "__kwdefaults__": {"_samebits": call},
         "__code__": _forward.__code__,
     }
-    replace(stack, [(function, *change) for change in changes.items()])
+    undo.replace([(function, *change) for change in changes.items()])
 
 
 def _forward(*args: Any, _samebits: Callable[..., Any], **kwargs: Any) -> Any:

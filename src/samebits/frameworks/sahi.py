@@ -1,6 +1,5 @@
 """SAHI's NMS and greedy merging as ours, with its own rules for ties and for the threshold."""
 
-import contextlib
 import functools
 import importlib
 import itertools
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from samebits.core.patching import Patch, Switches
+from samebits.core.undoing import Undo
 from samebits.frameworks.redirection import redirect
 from samebits.ops.merge_boxes import merge_boxes
 from samebits.ops.nms import batched_nms, nms
@@ -34,7 +34,7 @@ def patch_sahi() -> Patch:
     return _SWITCHES.thrown()
 
 
-def _throw(stack: contextlib.ExitStack) -> None:
+def _throw(undo: Undo) -> None:
     combine = importlib.import_module("sahi.postprocess.combine")
     for name, digests, combination, by_category in (
         ("nms", "d2aa06f2", _kept, False),
@@ -42,7 +42,7 @@ def _throw(stack: contextlib.ExitStack) -> None:
         ("greedy_nmm", "510e30cf", _groups, False),
         ("batched_greedy_nmm", "172087db 8e14ecdf", _groups, True),
     ):
-        redirect(stack, combine, name, digests, functools.partial(_combined, combination, by_category))
+        redirect(undo, combine, name, digests, functools.partial(_combined, combination, by_category))
 
 
 _SWITCHES = Switches(_throw)

@@ -1,10 +1,9 @@
 """What every operator does first: it sees who is calling, and with whose arrays."""
 
-import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from samebits.core.arrays import is_tensor, unlisted
@@ -34,19 +33,10 @@ call_traced: Any = None
 
 class _Thread(threading.local):
     wrapper: Callable[..., Any] | None = None
+    """With one, the thread's public calls become `wrapper(name, run, args, kwargs)`."""
 
 
-_THREAD = _Thread()
-
-
-@contextlib.contextmanager
-def wrapping(wrapper: Callable[..., Any] | None) -> Iterator[None]:
-    """Meanwhile, this thread's public calls become `wrapper(name, run, args, kwargs)`."""
-    before, _THREAD.wrapper = _THREAD.wrapper, wrapper
-    try:
-        yield
-    finally:
-        _THREAD.wrapper = before
+WRAPPING = _Thread()
 
 
 def has_recent_torch() -> bool:
@@ -146,8 +136,11 @@ def _public(function: Callable[..., Any], shielded: Callable[..., Any]) -> Calla
     EAGER[name] = shielded
 
     def unwrapped(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with wrapping(None):
+        before, WRAPPING.wrapper = WRAPPING.wrapper, None
+        try:
             return entry(*args, **kwargs)
+        finally:
+            WRAPPING.wrapper = before
 
     def entry(*args: Any, **kwargs: Any) -> Any:
         run = function
@@ -164,8 +157,8 @@ def _public(function: Callable[..., Any], shielded: Callable[..., Any]) -> Calla
                     return call_traced(name, args, kwargs)
                 # No graph can hold this call.
                 return torch.compiler.disable(call_through_dlpack)(shielded, args, kwargs)
-            if _THREAD.wrapper is not None:
-                return _THREAD.wrapper(name, unwrapped, args, kwargs)
+            if WRAPPING.wrapper is not None:
+                return WRAPPING.wrapper(name, unwrapped, args, kwargs)
             if torch.autograd.forward_ad._current_level >= 0:
                 run = shielded
         elif hasattr(sys.modules.get("torch"), "Tensor") and _has_tensors(args, kwargs):

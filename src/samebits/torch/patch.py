@@ -1,10 +1,10 @@
 """Switches torchvision's operators to ours, and back."""
 
-import contextlib
 import importlib
 
 from samebits.core.options import flag
 from samebits.core.patching import Patch, Switches
+from samebits.core.undoing import Undo
 from samebits.torch import stand_ins
 from samebits.torch.fallback import WARNED
 from samebits.torch.recoding import recode
@@ -41,13 +41,13 @@ def patch_torchvision(*, warmup: bool = True) -> Patch:
     importlib.import_module("torchvision")  # so that its absence is told before anything compiles
     if flag("warmup", warmup):
         warm_start()
-    return _SWITCHES.thrown()
+    return SWITCHES.thrown()
 
 
-def _throw(stack: contextlib.ExitStack) -> None:
+def _throw(undo: Undo) -> None:
     for name, module in _TARGETS.items():
-        recode(stack, module, getattr(stand_ins, name), stand_ins.SCRIPT_WARNING)
+        recode(undo, module, getattr(stand_ins, name), stand_ins.SCRIPT_WARNING)
     WARNED.clear()
 
 
-_SWITCHES = Switches(_throw)
+SWITCHES = Switches(_throw)

@@ -1,10 +1,9 @@
 """Switches PyTorch's `grid_sample` and `interpolate` to ours, and back."""
 
-import contextlib
-
 import torch
 
-from samebits.core.patching import Patch, Switches, replace
+from samebits.core.patching import Patch, Switches
+from samebits.core.undoing import Undo
 from samebits.torch import sampling_stand_ins
 from samebits.torch.fallback import WARNED
 from samebits.torch.recoding import recode
@@ -28,13 +27,13 @@ def patch_sampling() -> Patch:
     return _SWITCHES.thrown()
 
 
-def _throw(stack: contextlib.ExitStack) -> None:
+def _throw(undo: Undo) -> None:
     for stand_in in sampling_stand_ins.grid_sample, sampling_stand_ins.interpolate:
-        recode(stack, "torch.nn.functional", stand_in, sampling_stand_ins.SCRIPT_WARNING)
+        recode(undo, "torch.nn.functional", stand_in, sampling_stand_ins.SCRIPT_WARNING)
         WARNED.difference_update([kind for kind in WARNED if kind[0] == stand_in.__name__])
     # A graph of Dynamo's only names these functions, so the caches on disk cannot tell whose they were.
     config = torch.compiler.config
-    replace(stack, [(config, "cache_key_tag", f"{config.cache_key_tag} samebits.patch_sampling")])
+    undo.replace([(config, "cache_key_tag", f"{config.cache_key_tag} samebits.patch_sampling")])
 
 
 _SWITCHES = Switches(_throw)

@@ -15,6 +15,7 @@ from samebits.core.errors import UnsupportedSetupError
 from samebits.core.operands import tracks_gradient
 from samebits.core.options import flag
 from samebits.core.patching import Patch, Switches
+from samebits.core.undoing import Undo
 from samebits.frameworks.redirection import redirect
 from samebits.ops.detect import detect
 from samebits.runtime.announcement import announcing
@@ -52,9 +53,9 @@ def patch_ultralytics(*, warmup: bool = True) -> Patch:
     return patch
 
 
-def _throw(stack: contextlib.ExitStack) -> None:
+def _throw(undo: Undo) -> None:
     module = importlib.import_module("ultralytics.utils.nms")
-    redirect(stack, module, "non_max_suppression", _DIGESTS, _suppress)
+    redirect(undo, module, "non_max_suppression", _DIGESTS, _suppress)
 
 
 _SWITCHES = Switches(_throw)

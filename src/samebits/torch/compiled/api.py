@@ -9,8 +9,8 @@ import torch
 from torch.nn import Module
 from torch.utils._pytree import tree_leaves
 
+from samebits.core.undoing import Undo, undoing
 from samebits.runtime.forking import load
-from samebits.torch.mode.context import reproducible
 
 _SHARED = "_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"
 
@@ -66,12 +66,12 @@ class Compiled(Module):
                 "samebits.torch.compile gives no gradient, and an input requires one. Detach it, or call "
                 "under torch.no_grad()"
             )
-        with (
-            torch.no_grad(),
-            reproducible(),
-            load("samebits.torch.compiled.interception").calling(self._captures),
-        ):
+
+        def call(undo: Undo) -> Any:
+            load("samebits.torch.compiled.interception").enter(undo, self._captures)
             return function(*args, **kwargs)
+
+        return undoing(call)
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.__dict__["_model"], name)

@@ -19,6 +19,7 @@ import torch
 from torch.fx import GraphModule
 from torch.nn import Module
 
+from samebits.core.undoing import Undo, undoing
 from samebits.torch.compiled import dynamo_settings, running
 from samebits.torch.compiled.head_start import Habits, HeadStart
 from samebits.torch.compiled.nodes import UncapturedError
@@ -31,6 +32,7 @@ LOG = logging.getLogger("samebits.compile")
 _TESTED_PACKAGES = "torch", "torchvision", "transformers", "timm", "ultralytics", "samebits"
 _ASKS_IF_COMPILING = {"is_compiling", "is_dynamo_compiling", "is_torchdynamo_compiling"}
 _NUMBERS = itertools.count()
+_TRACING = threading.RLock()
 
 
 class Captures:
@@ -97,8 +99,8 @@ class Capture:
         except UncapturedError as error:
             reason = str(error)
         finally:
-            dispatch.intercept(True)
             THREAD.capture = THREAD.head_start = None
+            dispatch.intercept(True)
         result = self._function(module, *args, **kwargs)  # if this raises, the fault was the call's
         LOG.info("%s runs step by step: %s", self.name, reason)
         self.is_possible, self._compiled, self._callback = False, None, None
@@ -156,9 +158,14 @@ def _trace(callback: Callable[..., Any], *args: Any) -> Any:
         THREAD.has_announced = True
         name = type(THREAD.captures.model).__name__
         print(f"samebits: compiling {name} for inputs like these...", file=sys.stderr, flush=True)
-    with dynamo_settings.tracing():
+
+    def trace(undo: Undo) -> Any:
+        dynamo_settings.apply(undo)
+        return callback(*args)
+
+    with _TRACING:
         try:
-            return callback(*args)
+            return undoing(trace)
         except Exception as error:
             cause = getattr(error, "inner_exception", error)
             raise UncapturedError(str(cause).partition("\n")[0]) from error

@@ -19,7 +19,7 @@ from samebits.torch.compiled import recording, steps
 from samebits.torch.compiled.nodes import tensors_of
 from samebits.torch.compiled.program import Program, Values
 from samebits.torch.compiled.recording import Replay, borrowed_storage, storage_address, viewing
-from samebits.torch.mode.threads import pytorch_alone
+from samebits.torch.mode.threads import with_pytorch_alone
 
 ALIGNMENT = 64
 MAX_VALUES_ALONE = (
@@ -83,7 +83,7 @@ class _Listener(Interpreter):
                 self.allocated(each)
             function = getattr(Tensor, node.target) if isinstance(node.target, str) else node.target
             if sum(map(Tensor.numel, tensors_of((given, fresh)))) <= MAX_VALUES_ALONE:
-                function = pytorch_alone()(function)
+                function = functools.partial(with_pytorch_alone, function)
             self.steps.append((functools.partial(_call, function, made), self.slots((*given, fresh))))
         return result
 

@@ -32,8 +32,8 @@ class _Rehearsal(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         was_on, name = dispatch.is_intercepting(), operation.overloadpacket.__name__
-        dispatch.intercept(False)  # PyTorch has turned it on again, though this step has been through it
         try:
+            dispatch.intercept(False)  # PyTorch has turned it on again, though this step has been through it
             result = operation(*args, **kwargs or {})
         finally:
             dispatch.intercept(was_on)
@@ -51,8 +51,8 @@ class _Replay(Replay):
     pool: Pool
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Any]:
-        dispatch.intercept(False)  # it only copies
         try:
+            dispatch.intercept(False)  # it only copies
             with self.pool.taking_turn():
                 return super().__call__(inputs)
         finally:
@@ -60,7 +60,7 @@ class _Replay(Replay):
 
     def drop(self) -> None:
         super().drop()
-        del self.pool
+        vars(self).pop("pool", None)
 
 
 class Recorder(recording.Recorder):
@@ -100,10 +100,13 @@ class Recorder(recording.Recorder):
         self._pool = pool = self._pool or Pool(self.device, int(self._peak * ROOM))
         # PyTorch reserves 22 MB for each stream, which a small model should not pay three times.
         streams = pool.streams[: 1 + self._widest // MAX_SMALL_BYTES]
-        with pool.capturing() as graph:
+
+        def spread(cut: Callable[[], None]) -> tuple[list[Tensor], Sequence[Any]]:
             given = [torch.empty_like(each) for each in inputs]
-            returned = Spreading(measuring, streams).run(*program.arguments(constants, given))
-        replay = _Replay(_unowned(given), functools.partial(_run, graph, constants), _unowned(returned))
+            return given, Spreading(measuring, streams, cut).run(*program.arguments(constants, given))
+
+        graphs, (given, returned) = pool.capture(spread, len(streams))
+        replay = _Replay(_unowned(given), functools.partial(_run, graphs, constants), _unowned(returned))
         replay.pool = pool
         self.replays.add(replay)
         return results, replay
@@ -151,6 +154,7 @@ def _unowned(values: Sequence[Any]) -> list[Any]:
     return [unowned(each) if isinstance(each, Tensor) else each for each in values]
 
 
-def _run(graph: torch.cuda.CUDAGraph, _: Values) -> None:
+def _run(graphs: list[torch.cuda.CUDAGraph], _: Values) -> None:
     """A graph has only the addresses of the constants, so they are held here."""
-    graph.replay()
+    for graph in graphs:
+        graph.replay()

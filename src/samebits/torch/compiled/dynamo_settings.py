@@ -1,9 +1,6 @@
 """Keeps Dynamo from changing a bit, or missing a change, while it traces. Most of this is private to it."""
 
-import contextlib
 import operator
-import threading
-from collections.abc import Iterator
 from typing import Any
 
 import sympy
@@ -13,7 +10,7 @@ from torch import _meta_registrations
 from torch._subclasses import fake_tensor
 from torch.fx.passes import runtime_assert
 
-from samebits.core.patching import replace
+from samebits.core.undoing import Undo
 
 MAX_GRAPHS = 16  # of one module. If it needs more, its children are captured instead
 
@@ -28,7 +25,6 @@ _CONFIG = {
     "suppress_errors": False,
     "recompile_limit": MAX_GRAPHS,
 }
-_TRACING = threading.RLock()
 _expression_of = runtime_assert._get_sym_val
 
 
@@ -43,13 +39,10 @@ def _is_exact(part: Any) -> bool:
     return not isinstance(part, sympy.Expr) or bool(part.is_integer)
 
 
-@contextlib.contextmanager
-def tracing() -> Iterator[None]:
+def apply(undo: Undo) -> None:
     changes = [
         (fake_tensor, "CONSTANT_NUMEL_LIMIT", -1),  # or it computes single numbers now, outside the mode
         (runtime_assert, "_get_sym_val", _exact_expression_of),
         (_meta_registrations, "div_rtn", operator.floordiv),  # or a pool's odd sizes need other graphs
     ]
-    with _TRACING, torch._dynamo.config.patch(_CONFIG), contextlib.ExitStack() as stack:
-        replace(stack, changes)
-        yield
+    undo.replace([*changes, *((torch._dynamo.config, *each) for each in _CONFIG.items())])

@@ -1,6 +1,5 @@
 """Brings each module that runs inside a compiled model to its capture."""
 
-import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -10,10 +9,12 @@ import torch
 from torch._dynamo import eval_frame
 from torch.nn import Module
 
-from samebits.core.patching import Switches, replace
+from samebits.core.patching import Switches
+from samebits.core.undoing import Undo
 from samebits.torch.compiled import torchvision_heads, torchvision_parts, ultralytics_heads
 from samebits.torch.compiled.capture import THREAD, Capture, Captures, call_module
 from samebits.torch.compiled.known_code import if_known
+from samebits.torch.mode import context
 
 _LIBRARIES = {"torchvision": (torchvision_heads, torchvision_parts), "ultralytics": (ultralytics_heads,)}
 
@@ -37,11 +38,11 @@ def _is_one_plain_step(module: Module) -> bool:
 def _capture_of(captures: Captures, module: Module) -> Capture:
     capture = captures.of(module, call_module)
     if capture.is_new:
-        capture.is_new = False
         # A slice of a Sequential is a new module each time.
         is_passing = type(module) is torch.nn.Sequential and module not in {*captures.model.modules()}
         capture.is_possible = not (is_passing or any(map(torchvision_parts.never_captures, module.modules())))
         capture.frees_results = torchvision_parts.is_stock_backbone(module, captures.model)
+        capture.is_new = False
     return capture
 
 
@@ -60,18 +61,16 @@ def _replacements() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
                 yield from if_known(*group)
 
 
-_SWITCHES = Switches(lambda stack: replace(stack, _replacements()))
+_SWITCHES = Switches(lambda undo: undo.replace(_replacements()))
 
 
-@contextlib.contextmanager
-def calling(captures: Captures) -> Iterator[None]:
-    before = THREAD.captures, THREAD.has_announced
-    THREAD.captures, THREAD.has_announced = captures, False
-    try:
-        with _SWITCHES.thrown():
-            yield
-    finally:
-        THREAD.captures, THREAD.has_announced = before
+def enter(undo: Undo, captures: Captures) -> None:
+    """Begins a call of a compiled model."""
+    undo.note(torch._C._set_grad_enabled, torch.is_grad_enabled())
+    torch._C._set_grad_enabled(False)
+    context.enter(undo)
+    undo.replace([(THREAD, "captures", captures), (THREAD, "has_announced", False)])
+    _SWITCHES.throw_until(undo)
 
 
 # For good: Python slows every subclass down each time that an attribute of a class is set.

@@ -106,9 +106,9 @@ class Loaded:
         was_new, size.is_new = size.is_new, False
         is_due, is_cuda = size.is_recordable and not was_new, program.device.type == "cuda"
         # A second thread does not wait for a CPU's workspace, since it may have cores of its own.
-        if not (program.can_replay and (is_due or is_cuda) and workspace.lock.acquire(is_cuda)):
+        if not (program.can_replay and (is_cuda or (is_due and not workspace.lock.locked()))):
             return program.run_steps(size.constants, inputs)
-        try:
+        with workspace.lock:
             if size.replay and size.replay.is_valid:
                 return size.replay(inputs)
             recorder = workspace.recorder(program.device)
@@ -117,8 +117,6 @@ class Loaded:
             results, size.replay = recorder.record(program, size.constants, inputs)
             size.is_recordable = size.replay is not None
             return results
-        finally:
-            workspace.lock.release()
 
     def _key(self, inputs: Sequence[Tensor], sizes: Sequence[Any]) -> tuple[Any, ...]:
         threads = self._program.device.type == "cuda" or get_num_threads()

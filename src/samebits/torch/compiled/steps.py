@@ -51,6 +51,11 @@ def is_step(target: Any) -> bool:
     return getattr(target, "__module__", None) == __name__
 
 
+def is_product(target: Any) -> bool:
+    """Its second argument is then its weights."""
+    return is_step(target) and target.__name__ == "product"
+
+
 @functools.cache
 def _backend(family: str, is_cuda: bool) -> Any:
     return load(f"samebits.ops.{family}.{'cuda' if is_cuda else 'cpu'}.backend")

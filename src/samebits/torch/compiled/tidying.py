@@ -23,7 +23,9 @@ _READ_VALUES = "item", "tolist", "_local_scalar_dense"
 _RESHAPE_IN_PLACE = re.compile(
     "(as_strided|resize(_as)?|set|(un)?squeeze|swapaxes|swapdims|t|transpose)_|set_data"
 )
-_INDEXING = re.compile("index|gather|scatter|take|put|[gs]etitem|embedding|one_hot|unpool|loss|entropy|repeat_int")
+_INDEXING = re.compile(
+    "index|gather|scatter|take|put|[gs]etitem|embedding|one_hot|unpool|loss|entropy|repeat_int"
+)
 _RANKING = "topk", "sort", "argsort", "argmax", "argmin", "max", "min"
 _ON_THE_HOST = "reads a tensor's values on the host"
 _IDLE = "_set_grad_enabled", "_log_api_usage_once", "_exit_autocast", "_enter_autocast"

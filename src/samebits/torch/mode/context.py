@@ -5,13 +5,14 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from torch.jit._fuser import optimized_execution
+import torch
 from torch.utils._contextlib import context_decorator
 
-from samebits.runtime.entry import wrapping
+from samebits.core.undoing import Undo
+from samebits.runtime.entry import WRAPPING
+from samebits.runtime.forking import load
 from samebits.torch.mode import dispatch, kernels
 from samebits.torch.mode.kernels import THREAD, Arguments, Run, Watcher
-from samebits.torch.mode.switches import switched
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,16 +36,20 @@ class reproducible:
     """
 
     def __enter__(self) -> None:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(switched())
-            stack.enter_context(optimized_execution(False))  # TorchScript would fuse steps
-            stack.enter_context(_intercepting(is_reproducible=True))
-            THREAD.exits += (stack.pop_all(),)
+        undo = Undo()
+        try:
+            undo.replace([(THREAD, "innermost", undo)])
+            enter(undo)
+        except BaseException:
+            undo.run()
+            raise
 
     def __exit__(self, *_: object) -> None:
-        *others, last = THREAD.exits
-        THREAD.exits = tuple(others)
-        last.close()
+        undo = THREAD.innermost
+        try:
+            undo.run()
+        finally:
+            undo.run()
 
     def __call__(self, function: F) -> F:
         if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
@@ -55,30 +60,37 @@ class reproducible:
         return context_decorator(lambda: self, function)
 
 
-def watching(watcher: Watcher) -> contextlib.AbstractContextManager[None]:
-    """Meanwhile this thread's operations that are not exact go through `watcher`, in the mode or not."""
-    return _intercepting(watcher=watcher)
+def enter(undo: Undo) -> None:
+    """Turns the mode on for this thread."""
+    load("samebits.torch.mode.switches").SWITCHES.throw_until(undo)
+    undo.note(torch._C._set_graph_executor_optimize, torch._C._get_graph_executor_optimize())
+    torch._C._set_graph_executor_optimize(False)  # TorchScript would fuse steps
+    _intercept(undo, "is_reproducible", True)
 
 
 @contextlib.contextmanager
-def _intercepting(**state: Any) -> Iterator[None]:
-    kernels.install()
-    before, was_on = {name: getattr(THREAD, name) for name in state}, dispatch.is_intercepting()
-    vars(THREAD).update(state)
-    dispatch.intercept(True)
+def watching(watcher: Watcher) -> Iterator[None]:
+    """Meanwhile this thread's operations that are not exact go through `watcher`, in the mode or not."""
+    undo = Undo()
     try:
-        with wrapping(_run_operator):
-            yield
+        _intercept(undo, "watcher", watcher)
+        yield
     finally:
-        dispatch.intercept(was_on)
-        vars(THREAD).update(before)
+        undo.run()
+
+
+def _intercept(undo: Undo, name: str, value: Any) -> None:
+    kernels.install()
+    undo.replace([(THREAD, name, value), (WRAPPING, "wrapper", _run_operator)])
+    undo.note(dispatch.intercept, dispatch.is_intercepting())
+    dispatch.intercept(True)
 
 
 def _run_operator(name: str, run: Run, args: Arguments, kwargs: dict[str, Any]) -> Any:
     """One of samebits' own keeps the promise itself, whatever steps it takes."""
     was_on = dispatch.is_intercepting()
-    dispatch.intercept(False)
     try:
+        dispatch.intercept(False)
         if was_on and THREAD.watcher:
             return THREAD.watcher(f"samebits.{name}", run, args, kwargs)
         return run(args, kwargs)

@@ -40,13 +40,16 @@ def operation(overload: str) -> Operation:
 
 
 def register(overload: str, kernel: Callable[..., Any] = torch.library.fallthrough_kernel) -> None:
-    namespace, _, name = overload.partition("::")
-    _library(namespace).impl(name, kernel, _KEY_NAME)
+    """Unless it has one, from an attempt that was interrupted."""
+    if not torch._C._dispatch_has_kernel_for_dispatch_key(overload, _KEY):
+        namespace, _, name = overload.partition("::")
+        _library(namespace).impl(name, kernel, _KEY_NAME)
 
 
 def register_fallback(kernel: Callable[..., Any]) -> None:
     """For every other operation, also those defined later. It gets the operation, and then its arguments."""
-    _library("_").fallback(kernel, _KEY_NAME)
+    if not torch._C._dispatch_has_backend_fallback(_KEY):
+        _library("_").fallback(kernel, _KEY_NAME)
 
 
 def _library(namespace: str) -> torch.library.Library:

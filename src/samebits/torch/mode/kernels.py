@@ -1,6 +1,5 @@
 """Makes a kernel of each rule, for every overload, and registers them all."""
 
-import contextlib
 import functools
 import inspect
 import threading
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from samebits.core.arrays import type_name, unlisted
+from samebits.core.undoing import Undo
 from samebits.runtime import missing_gradient
 from samebits.runtime.cpu.subnormals import SUBNORMAL
 from samebits.torch.mode import dispatch, refusals
@@ -30,7 +30,7 @@ Watcher = Callable[[str, Run, Arguments, dict[str, Any]], Any]
 class _Thread(threading.local):
     is_reproducible = False
     watcher: Watcher | None = None
-    exits: tuple[contextlib.ExitStack, ...] = ()  # one for each `with`, since an object may serve several
+    innermost = Undo()  # of a `with`. It is kept here, since one object may serve several
 
 
 THREAD = _Thread()
@@ -74,8 +74,8 @@ def _kernel(operation: Operation, run: Run) -> Callable[..., Any]:
         return operation(*args, **kwargs)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        intercept(False)  # so a rule's own steps are PyTorch's, and must be exact ones
         try:
+            intercept(False)  # so a rule's own steps are PyTorch's, and must be exact ones
             if THREAD.watcher is None:
                 return run(args, kwargs)
             return THREAD.watcher(name, run if THREAD.is_reproducible else as_pytorch_does, args, kwargs)

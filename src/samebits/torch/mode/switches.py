@@ -1,6 +1,5 @@
 """Closes the ways around the dispatcher. These belong to the whole process, so threads share them."""
 
-import contextlib
 import functools
 import importlib.util
 import sys
@@ -9,21 +8,26 @@ from typing import Any
 
 import torch
 from torch._decomp import decompositions
+from torch._dynamo import eval_frame
 
 from samebits import thread_limit
-from samebits.core.patching import Replacements, Switches, replace
+from samebits.core.patching import Switches
+from samebits.core.undoing import Replacements, Undo
+from samebits.torch import patch
 from samebits.torch.mode import kept_results
 from samebits.torch.mode.kernels import THREAD
-from samebits.torch.patch import patch_torchvision
+from samebits.torch.warm_start import warm_start
 
 
-def _throw(stack: contextlib.ExitStack) -> None:
-    stack.enter_context(torch.compiler.set_stance("force_eager"))
+def _throw(undo: Undo) -> None:
+    undo.note(eval_frame._set_stance, eval_frame._stance)
+    torch.compiler.set_stance("force_eager")
     if _has_torchvision():
-        # Ultralytics drops the rest of a batch if NMS is slow, as it is while it compiles.
-        stack.enter_context(patch_torchvision(warmup="ultralytics" in sys.modules))
+        if "ultralytics" in sys.modules:  # it drops the rest of a batch if NMS is slow, as while it compiles
+            warm_start()
+        patch.SWITCHES.throw_until(undo)
     # The fast path runs only without gradients, and takes other steps.
-    stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+    undo.note(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
     torch.backends.mha.set_fastpath_enabled(False)
     diversions: Replacements = [
         (decompositions, "_upsample_linear_vec", _interpolate_whole),
@@ -32,10 +36,10 @@ def _throw(stack: contextlib.ExitStack) -> None:
         (thread_limit, "default_count", thread_limit.count_of_pytorch),
         *kept_results.diversions(),
     ]
-    replace(stack, [(owner, name, _diverted(getattr(owner, name), ours)) for owner, name, ours in diversions])
+    undo.replace([(owner, name, _diverted(getattr(owner, name), ours)) for owner, name, ours in diversions])
 
 
-switched = Switches(_throw).thrown
+SWITCHES = Switches(_throw)
 
 
 @functools.cache

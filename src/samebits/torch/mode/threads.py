@@ -1,8 +1,8 @@
 """Our threads and PyTorch's, which spin for milliseconds after their work and so take the cores from ours."""
 
-import contextlib
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -12,13 +12,12 @@ from samebits.thread_limit import CALLER
 _set_openmp_threads = getattr(ctypes.CDLL(torch._C.__file__), "omp_set_num_threads", int)
 
 
-@contextlib.contextmanager
-def pytorch_alone() -> Iterator[None]:
-    """Meanwhile PyTorch's kernels stay on this thread, and ours have as many as before."""
+def with_pytorch_alone(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch's kernels stay on this thread, and ours have as many as before."""
     CALLER.held_back = count = torch.get_num_threads()
     try:
         _set_openmp_threads(1)
-        yield
+        return function(*args, **kwargs)
     finally:
-        _set_openmp_threads(count)
         CALLER.held_back = 0
+        _set_openmp_threads(count)
