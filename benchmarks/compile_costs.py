@@ -31,6 +31,24 @@ def _resident(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
+def start_counting_memory(device: str) -> int:
+    """Returns the bytes that are held now."""
+    gc.collect()
+    if device == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        return torch.cuda.memory_reserved()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return _resident("VmRSS")
+
+
+def peak_bytes(device: str) -> dict[str, int]:
+    if device == "cuda":
+        return {"allocated": torch.cuda.max_memory_allocated(), "reserved": torch.cuda.max_memory_reserved()}
+    return {"resident": _resident("VmHWM")}
+
+
 def _build(name: str, folder: str) -> None:
     """Calibrating the weights runs the mode, and so would warm the caches."""
     torch.save(
@@ -52,7 +70,7 @@ def _of_random_shapes(name: str, batch: int, count: int) -> Iterator[torch.Tenso
         yield whole[..., :height, :width].contiguous()
 
 
-def _seconds(call: torch.nn.Module, given: torch.Tensor) -> float:
+def seconds_of(call: torch.nn.Module, given: torch.Tensor) -> float:
     start = time.perf_counter()
     with torch.inference_mode():
         call(given)
@@ -67,21 +85,15 @@ def _measure(
     _network(model).load_state_dict(torch.load(Path(folder, "weights.pt"), "cpu"))
     model, usual = model.to(device), DETECTORS[name].images(False, batch).to(device)
     weights = sum(each.nbytes for each in model.state_dict().values())
-    gc.collect()
-    if device == "cpu":
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")
+    start_counting_memory(device)
     start = time.perf_counter()
     call = samebits.torch.compile(model) if is_compiled else model
     wrapping = time.perf_counter() - start
-    times = [_seconds(call, usual) for _ in range(_CALLS)]
+    times = [seconds_of(call, usual) for _ in range(_CALLS)]
     if sizes:
-        times += [_seconds(call, each.to(device)) for each in _of_random_shapes(name, batch, sizes)]
-    peaks = {"resident": _resident("VmHWM")}
-    if device == "cuda":
-        peaks = {"allocated": torch.cuda.max_memory_allocated(), "reserved": torch.cuda.max_memory_reserved()}
+        times += [seconds_of(call, each.to(device)) for each in _of_random_shapes(name, batch, sizes)]
     late = statistics.mean(times[-max(sizes // 2, 1) :])
-    return {"first": wrapping + times[0], "late": late, "weights": weights, "peaks": peaks}
+    return {"first": wrapping + times[0], "late": late, "weights": weights, "peaks": peak_bytes(device)}
 
 
 def _in_new_process(function: Any, *arguments: Any) -> Any:
