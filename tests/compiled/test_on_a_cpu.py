@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional
 
 import samebits
-from samebits.torch.compiled import capture
+from samebits.torch.compiled import capture, cpu_recording
 from samebits.torch.mode.threads import with_pytorch_alone
 from tests.compiled.calls import Calling, assert_as_in_mode, counting_replays, in_mode, values
 from tests.compiled.test_steps import hostile
@@ -81,3 +81,12 @@ def test_only_this_threads_pytorch_is_held_back_and_only_meanwhile(request):
         assert torch.get_num_threads() == 3
         torch.set_num_threads(2)
         assert samebits.get_num_threads() == 2
+
+
+def test_python_gets_a_turn_between_large_jobs():
+    jobs = [(place, [torch.empty(2**21, device="meta"), None]) for place in range(9)]
+    assert [[job for job, _ in run] for run in cpu_recording._in_short_runs(jobs)] == [
+        [0, 1, 2, 3],
+        [4, 5, 6, 7],
+        [8],
+    ]

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,9 +22,9 @@ from samebits.torch.compiled.recording import Replay, borrowed_storage, storage_
 from samebits.torch.mode.threads import with_pytorch_alone
 
 ALIGNMENT = 64
-MAX_VALUES_ALONE = (
-    2**22
-)  # that a call reads and writes. For fewer, PyTorch's threads cost more than they save
+MAX_BYTES_IN_SERIES = 2**25  # that its jobs read and write. Only between series does Python notice Ctrl-C
+# That a call reads and writes. For fewer, PyTorch's threads cost more than they save.
+MAX_VALUES_ALONE = 2**22
 
 
 @dataclass(eq=False)
@@ -156,10 +156,21 @@ def _in_series(listed: list[tuple[Any, Any]]) -> list[Callable[[], None]]:
     calls: list[Callable[[], None]] = []
     for are_jobs, run in itertools.groupby(listed, lambda step: isinstance(step[0], team.Job)):
         if are_jobs:
-            calls.append(team.Series([(job, steps.addresses_of(tensors)) for job, tensors in run]))
+            calls += map(team.Series, _in_short_runs(run))
         else:
             calls += [functools.partial(call, *arguments) for call, arguments in run]
     return calls
+
+
+def _in_short_runs(jobs: Iterable[tuple[Any, Any]]) -> list[list[tuple[team.Job, list[int]]]]:
+    runs: list[list[tuple[team.Job, list[int]]]] = []
+    size = MAX_BYTES_IN_SERIES
+    for job, tensors in jobs:
+        if size >= MAX_BYTES_IN_SERIES:
+            runs, size = [*runs, []], 0
+        runs[-1].append((job, steps.addresses_of(tensors)))
+        size += sum(each.nbytes for each in tensors_of(tensors))
+    return runs
 
 
 def _run(calls: list[Callable[[], None]], _: Values) -> None:
