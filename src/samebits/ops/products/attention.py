@@ -57,10 +57,12 @@ def attention(
         repeats = query[-3] // key[-3], query[-3] // value[-3]
         key, value = ((*each[:-3], query[-3], *each[-2:]) for each in (key, value))
     batch = broadcast_shape(query[:-2], key[:-2])
-    if batch is None or broadcast_shape(batch, value[:-2]) is None:
+    if batch is None or (heads := broadcast_shape(batch, value[:-2])) is None:
         raise ValueError(f"the leading dimensions of query, key and value must broadcast, {described}")
     scores = (*batch, query[-2], key[-2])
-    check_size("the scores", scores)
+    result = (*heads, query[-2], value[-1])
+    for name, shape in {"query": query, "the scores": scores, "the result": result}.items():
+        check_size(name, shape)  # the products see only a part at a time
     if mask_shape is not None and is_causal:
         raise ValueError("attn_mask must be None if is_causal is True")
     if mask_shape is not None and broadcast_shape(scores, mask_shape) != scores:
