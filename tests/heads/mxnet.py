@@ -8,6 +8,7 @@ import pytest
 from hypothesis import strategies as st
 
 from samebits import reference
+from samebits.ops.nms.cpu.engine import engine_for
 from tests.devices import CPU, assert_same_bytes
 
 
@@ -34,10 +35,11 @@ def assert_as_the_reference(device, operator, arrays, **options):
     assert_same_bytes(device.call(operator, *arrays, **options), expected)
 
 
-def assert_as_the_reference_on_the_cpu(call, tree_at_once):
+def assert_as_the_reference_on_the_cpu(call, index_at_once):
     with pytest.MonkeyPatch.context() as patch:
-        if tree_at_once:
-            patch.setattr("samebits.ops.nms.cpu.suppression.BUDGET", (0, 0))
+        if index_at_once:
+            patch.setattr("samebits.ops.nms.cpu.engine.BUDGET", (0, 0))
+            patch.setattr("samebits.ops.heads.cpu.selection.engine_for", engine_for.__wrapped__)
         assert_as_the_reference(CPU, *call[:2], **call[2])
 
 

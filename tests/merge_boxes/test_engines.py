@@ -9,6 +9,7 @@ from samebits.ops.registry import RECORDS
 from tests.devices import CPU, GPU, assert_same_bytes, needs_gpu
 from tests.merge_boxes.test_contract import METHODS, checked
 from tests.nms.placements import PLACEMENTS
+from tests.nms.ways import WAYS, take
 from tests.records.soak import switched
 from tests.soft_nms.test_engines import detections, hostile_call, squares
 
@@ -24,20 +25,28 @@ def test_hostile_calls_with_switches_thrown(fast_device, episode, dtype):
 
 @pytest.mark.parametrize("budget", [(0, 0), (2, 10), (10**6, 0)])
 @pytest.mark.parametrize("per_object", [6, 200])
-def test_the_cpus_sweeps_and_its_tree(tune, budget, per_object):
-    tune("merge_boxes.cpu.backend", BUDGET=budget)
+def test_the_cpus_picks_and_its_index(tune, budget, per_object):
+    tune("nms.cpu.engine", BUDGET=budget)
     checked(CPU, *detections(600, per_object), 0.6)
 
 
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("metric", ["iou", "ios"])
+def test_each_way_finds_the_first_suppressor(tune, way, metric):
+    take(tune, way)
+    boxes, scores = detections(900, 20)
+    checked(CPU, Generator(1).spoiled(boxes, 200), scores, 0.3, metric=metric)
+
+
 def test_labels_across_threads(tune, monkeypatch):
-    tune("merge_boxes.cpu.backend", BOXES_PER_THREAD=20)
+    tune("nms.cpu.backend", BOXES_PER_THREAD=20)
     monkeypatch.setattr("samebits.runtime.cpu.threads.get_num_threads", lambda: 3)
     checked(CPU, *detections(500, 50), 0.5, labels=Generator(1).integers(9, 500) ** 2 // 20)
 
 
 @pytest.mark.parametrize("name", PLACEMENTS)
 def test_placements(fast_device, tune, name):
-    tune("merge_boxes.cpu.backend", BUDGET=(0, 0))
+    take(tune, "index")
     boxes, scores = detections(400, dtype="f8")
     checked(fast_device, PLACEMENTS[name](boxes), scores, 0.3, metric="ios")
 

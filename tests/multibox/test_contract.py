@@ -103,8 +103,8 @@ def test_bfloat16_gives_float32(device):
 @pytest.mark.full
 @settings(max_examples=200)
 @given(multibox_calls(150), st.booleans())
-def test_any_options_on_the_cpu(call, tree_at_once):
-    assert_as_the_reference_on_the_cpu(call, tree_at_once)
+def test_any_options_on_the_cpu(call, index_at_once):
+    assert_as_the_reference_on_the_cpu(call, index_at_once)
 
 
 @pytest.mark.full_if_interpreted

@@ -2,30 +2,40 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings, strategies as st
 
 import samebits
 from samebits import reference
 from samebits.core.generator import Generator
-from samebits.ops.nms.cpu import curve, suppression
+from samebits.ops.box_iou.rotated_samples import clustered
+from samebits.ops.nms.cpu import backend, curve
 from samebits.ops.nms.formulas import PIXEL_IOU
+from samebits.ops.nms.params import EVERY_KEY, OverlapThreshold
 from samebits.runtime.cpu import simd
 from samebits.runtime.cpu.jit import kernel
 from samebits.runtime.cpu.radix import ROW_MASK
 from tests.devices import assert_same_bytes
 from tests.nms.placements import PLACEMENTS
+from tests.nms.test_rotated import greedy
+from tests.nms.ways import WAYS, take
 
 
-@pytest.fixture
-def always_tree(monkeypatch):
-    monkeypatch.setattr(suppression, "BUDGET", (0, 0))
+@pytest.fixture(params=WAYS)
+def each_way(request, tune):
+    take(tune, request.param)
+
+
+@pytest.fixture(params=["index", "tiles", "tree"])
+def each_search(request, tune):
+    take(tune, request.param)
 
 
 thresholds = st.sampled_from([0, 1e-45, 1e-30, 1e-3, 0.1, 0.3, 0.5, 0.7, 0.99, 1 - 2**-24]) | st.floats(0, 1)
 
 
 @pytest.mark.full
-@pytest.mark.usefixtures("always_tree")
+@pytest.mark.usefixtures("each_way")
 @settings(max_examples=500)
 @given(
     seed=st.integers(0, 2**32),
@@ -36,7 +46,7 @@ thresholds = st.sampled_from([0, 1e-45, 1e-30, 1e-3, 0.1, 0.3, 0.5, 0.7, 0.99, 1
     spoil=st.booleans(),
     metric=st.sampled_from(["iou", "ios"]),
 )
-def test_the_tree_misses_nothing_at_any_scale(seed, dtype, threshold, scales, offset, spoil, metric):
+def test_a_search_misses_nothing_at_any_scale(seed, dtype, threshold, scales, offset, spoil, metric):
     draw = Generator(seed)
     with np.errstate(all="ignore"):
         boxes = ((draw.detections(250, "f8") + offset) * np.tile(scales, 2)).astype(dtype)
@@ -45,10 +55,10 @@ def test_the_tree_misses_nothing_at_any_scale(seed, dtype, threshold, scales, of
     assert_same_bytes(samebits.nms(boxes, scores, threshold, metric=metric), expected)
 
 
-@pytest.mark.usefixtures("always_tree")
+@pytest.mark.usefixtures("each_search")
 @pytest.mark.parametrize("threshold", [0, 0.5, 0.99])
 @pytest.mark.parametrize("seed", range(4))
-def test_the_tree_finds_boxes_of_any_size_inside_each_other(threshold, seed):
+def test_a_search_finds_boxes_of_any_size_inside_each_other(threshold, seed):
     draw = Generator(seed)
     corners, sides = (
         draw.uniform(0, 3000, 2000, 2),
@@ -59,11 +69,11 @@ def test_the_tree_finds_boxes_of_any_size_inside_each_other(threshold, seed):
     assert_same_bytes(samebits.nms(boxes, scores, threshold, metric="ios"), expected)
 
 
-@pytest.mark.usefixtures("always_tree")
+@pytest.mark.usefixtures("each_search")
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("threshold", [0.05, 0.25, 0.5, 0.75, 0.95])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_the_tree_reaches_the_farthest_box_that_can_be_suppressed(dtype, threshold, axis):
+def test_a_search_reaches_the_farthest_box_that_can_be_suppressed(dtype, threshold, axis):
     """A box flush with one edge of a box 1/threshold times as long has the farthest centre and area."""
     pairs = 350
     draw = Generator(1)
@@ -80,8 +90,8 @@ def test_the_tree_reaches_the_farthest_box_that_can_be_suppressed(dtype, thresho
 
 @pytest.mark.parametrize("budget", [(0, 0), (5, 0), (4, 60), (4, 10**6)])
 @pytest.mark.parametrize("limit", [2, 3, 50, None])
-def test_picking_and_the_tree_agree(monkeypatch, budget, limit):
-    monkeypatch.setattr(suppression, "BUDGET", budget)
+def test_picking_and_the_index_agree(tune, budget, limit):
+    tune("nms.cpu.engine", BUDGET=budget)
     draw = Generator(2)
     boxes, scores = draw.spoiled(draw.detections(700), 60), draw.scores(700)
     assert_same_bytes(
@@ -89,9 +99,9 @@ def test_picking_and_the_tree_agree(monkeypatch, budget, limit):
     )
 
 
-@pytest.mark.usefixtures("always_tree")
+@pytest.mark.usefixtures("each_search")
 @pytest.mark.parametrize("far", [[1e7], [-1e6, 1e9, 1e12, -1e15]])
-def test_the_tree_finds_pairs_that_lie_far_from_the_rest(far):
+def test_a_search_finds_pairs_that_lie_far_from_the_rest(far):
     draw = Generator(5)
     boxes = draw.detections(2000, "f8")
     boxes[: 2 * len(far)] = np.repeat(boxes[: len(far)] + np.array(far)[:, None], 2, axis=0)
@@ -99,10 +109,10 @@ def test_the_tree_finds_pairs_that_lie_far_from_the_rest(far):
     assert_same_bytes(samebits.nms(boxes, scores, 0.5), reference.nms(boxes, scores, 0.5))
 
 
-@pytest.mark.usefixtures("always_tree")
+@pytest.mark.usefixtures("each_search")
 @pytest.mark.parametrize("count", [2, 7, 8, 9, 31, 32, 33, 64, 65, 512, 513])
 @pytest.mark.parametrize("empty", [0, 1, 9, 600])
-def test_trees_of_each_height_and_fullness(count, empty):
+def test_searches_of_each_height_and_fullness(count, empty):
     """Ranked along a chain, each box's fate hangs on the one before it in its batch."""
     x = np.arange(count, dtype="f4")
     boxes = np.stack([x, 0 * x, x + 4, 0 * x + 4], 1)
@@ -110,23 +120,23 @@ def test_trees_of_each_height_and_fullness(count, empty):
     assert_same_bytes(samebits.nms(boxes, -x, 0.5), reference.nms(boxes, -x, 0.5))
 
 
-@pytest.mark.usefixtures("always_tree")
+@pytest.mark.usefixtures("each_search")
 @pytest.mark.parametrize("metric", ["iou", "ios"])
 @pytest.mark.parametrize("placement", PLACEMENTS)
-def test_the_tree_misses_nothing_however_boxes_are_placed(placement, metric):
+def test_a_search_misses_nothing_however_boxes_are_placed(placement, metric):
     draw = Generator(6)
     boxes, scores = PLACEMENTS[placement](draw.detections(1500, "f8")), draw.scores(1500)
     expected = reference.nms(boxes, scores, 0, metric=metric)
     assert_same_bytes(samebits.nms(boxes, scores, 0, metric=metric), expected)
 
 
-@pytest.mark.usefixtures("always_tree")
 @pytest.mark.parametrize("others", [1, 20])
-def test_a_nan_box_covers_no_pixel(others):
+def test_a_nan_box_covers_no_pixel(tune, others):
     """Sides that count pixels, as in `proposal`, give even a box of no size an intersection."""
     boxes = np.float32([[np.nan, 0, 5, 5], *([9 * n - 2, -2, 9 * n + 2, 2] for n in range(others))])
-    words = np.arange(len(boxes))
-    assert suppression.suppress(boxes, words, PIXEL_IOU, 0.0, len(boxes), *suppression.BUDGET) == len(boxes)
+    take(tune, "index")
+    scores, test = np.zeros(len(boxes), "f4"), OverlapThreshold(PIXEL_IOU, 0.0)
+    assert len(backend.nms(boxes, scores, None, False, test, EVERY_KEY, len(boxes))) == len(boxes)
 
 
 @kernel
@@ -175,9 +185,53 @@ def test_keys_that_differ_only_in_their_last_bits():
 
 
 @pytest.mark.parametrize("count", [1, 2, 7])
+@pytest.mark.usefixtures("each_way")
 def test_any_thread_count(monkeypatch, count):
     monkeypatch.setattr("samebits.thread_limit._chosen", count)
-    monkeypatch.setattr(suppression, "BOXES_PER_THREAD", 20)
     draw = Generator(4)
     arrays = draw.detections(1500, per_object=60), draw.scores(1500), draw.integers(40, 1500) ** 2 // 100
     assert_same_bytes(samebits.batched_nms(*arrays, 0.5), reference.batched_nms(*arrays, 0.5))
+    assert_same_bytes(samebits.nms(*arrays[:2], 0.5), reference.nms(*arrays[:2], 0.5))
+
+
+@pytest.mark.usefixtures("each_way")
+@pytest.mark.parametrize("per_object", [3, 100])
+def test_rotated_boxes(per_object):
+    draw = Generator(per_object)
+    boxes, scores = draw.spoiled(clustered(draw, 700, per_object).astype("f4"), 300), draw.scores(700)
+    for fmt in "cxcywhr", "xywhr":
+        expected = greedy(samebits.box_iou(boxes, boxes, fmt), scores, 0.3)
+        assert_same_bytes(samebits.nms(boxes, scores, 0.3, fmt=fmt), expected)
+
+
+@pytest.mark.parametrize("metric", ["iou", "ios"])
+def test_only_repeats_that_suppress_each_other_are_dropped(tune, metric):
+    take(tune, "tiles")
+    draw = Generator(8)
+    boxes = np.repeat(draw.spoiled(draw.detections(150), 30), 1 + draw.integers(7, 150), axis=0)
+    scores = draw.scores(len(boxes))
+    assert_same_bytes(
+        samebits.nms(boxes, scores, 0.5, metric=metric), reference.nms(boxes, scores, 0.5, metric=metric)
+    )
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_slope_of_scores_that_leaves_the_tiles_open(tune, is_shuffled):
+    take(tune, "tiles")
+    x, y = np.indices((30, 40), "f4").reshape(2, -1)
+    rows = Generator(9).bits(1200).argsort() if is_shuffled else slice(None)
+    boxes, scores = np.stack([x, y, x + 6, y + 6], 1)[rows], (x + 0.7 * y)[rows]
+    assert_same_bytes(samebits.nms(boxes, scores, 0.5), reference.nms(boxes, scores, 0.5))
+
+
+@pytest.mark.parametrize("make", [np.asarray, torch.from_numpy])
+def test_a_direct_call_reads_only_what_is_plain(make):
+    draw = Generator(10)
+    boxes, scores, labels = draw.detections(80), draw.scores(80), draw.integers(3, 80)
+    expected = reference.batched_nms(boxes, scores, labels, 0.5)
+    for place in range(4):
+        arrays = [boxes, scores, labels, labels]
+        arrays[place] = np.repeat(arrays[place], 2, 0)[::2]
+        result = samebits.batched_nms(boxes if place else make(arrays[0]), *map(make, arrays[1:3]), 0.5)
+        assert type(result) is type(make(labels))
+        assert_same_bytes(np.asarray(result), expected)

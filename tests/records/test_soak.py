@@ -38,12 +38,12 @@ def test_it_finds_a_difference_in_a_gradient(monkeypatch):
 @pytest.mark.full
 @pytest.mark.parametrize("record", [each for each in SOAKED if each.suppression], ids=lambda each: each.name)
 def test_the_cpus_two_ways_to_suppress_agree_on_its_calls(tune, record):
-    """The tree has the small and hostile inputs here that only large ones would bring to it."""
+    """The index has the small and hostile inputs here that only large ones would bring to it."""
     for episode, call in itertools.product(range(100, 112), range(60)):
         with np.errstate(all="ignore"):
             inputs, options, _ = record.samples.random(Chance(episode, call, 3000))
         digests = set()
         for budget in ((0, 0), (10**9, 0)):
-            tune("nms.cpu.suppression", BUDGET=budget)
+            tune("nms.cpu.engine", BUDGET=budget)
             digests.add(digest(as_numpy(record.function(*inputs, **options))))
         assert len(digests) == 1, (episode, call)

@@ -69,6 +69,39 @@ def borrowed(tensor: Any) -> np.ndarray:
     return np.from_dlpack(_Lender(tensor))
 
 
+def length_of(value: Any) -> int:
+    """The number of values in a plain array or CPU tensor, or else 0."""
+    if type(value) is np.ndarray:
+        return value.size
+    return (
+        value.numel()
+        if type(value) is getattr(sys.modules.get("torch"), "Tensor", None) and value.is_cpu
+        else 0
+    )
+
+
+def handle_of(value: Any, dtype: np.dtype, shape: tuple[int, ...]) -> int:
+    """What leads a kernel to a plain and contiguous array or CPU tensor of that type and shape, or else 0.
+
+    That is a tensor's address. Python is slow to fetch an array's, so there it is the negated `id`.
+    """
+    if type(value) is np.ndarray:
+        return -id(value) if value.dtype is dtype and value.shape == shape and value.flags.carray else 0
+    torch = sys.modules.get("torch")
+    if type(value) is not getattr(torch, "Tensor", None) or value.dtype is not _tensor_type(dtype):
+        return 0
+    try:
+        is_plain = value.is_cpu and value.shape == shape and value.is_contiguous() and not value.is_neg()
+        return value.data_ptr() if is_plain else 0
+    except RuntimeError:  # it is sparse or nested, or has no memory of its own
+        return 0
+
+
+@functools.cache
+def _tensor_type(dtype: np.dtype) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
 def new_result(
     shape: tuple[int, ...], dtype: DTypeLike, source: np.ndarray, zeroed: bool = False
 ) -> np.ndarray:

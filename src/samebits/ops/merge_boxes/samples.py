@@ -7,12 +7,18 @@ import numpy as np
 from samebits.core.chance import IOU_THRESHOLDS, Chance
 from samebits.core.generator import Generator
 from samebits.core.samples import Case, Sample, Samples, Switch, Zeros
-from samebits.ops.nms.samples import overflowing_boxes, threshold_pairs, tied_scores
+from samebits.ops.nms.samples import (
+    ENGINE_SWITCHES,
+    ROUND_SWITCHES,
+    overflowing_boxes,
+    threshold_pairs,
+    tied_scores,
+)
 from samebits.ops.soft_nms.samples import Labelled, random_detections
 
 _SWITCHES: list[Switch] = [
-    {"merge_boxes.cpu.backend": {"BUDGET": (3, 10), "BOXES_PER_THREAD": 20}},
-    {"merge_boxes.cpu.backend": {"BUDGET": (0, 0)}},
+    *ENGINE_SWITCHES,
+    *ROUND_SWITCHES,
     {"merge_boxes.cuda.joining": {"WARPS": 1, "KEPT_PER_THREAD": 2}},
     {"merge_boxes.cuda.backend": {"MAX_SHORT_GROUPS": 0}},
 ]

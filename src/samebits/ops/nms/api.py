@@ -1,15 +1,24 @@
 """Non-maximum suppression."""
 
+import functools
 from typing import Any
 
+import numpy as np
+
 from samebits.core.arrays import MARKS, NARROW_FLOATS, ArrayLike, ArrayT, Like
+from samebits.core.host_memory import as_tensor, handle_of, length_of
 from samebits.core.operands import Operand, deliver, receive, receive_boxes
-from samebits.core.options import ROTATED_FORMATS, whole_number
-from samebits.ops.nms.params import MAX_BOXES, before_rounding, overlap_threshold, passing_keys
+from samebits.core.options import ROTATED_FORMATS
+from samebits.ops.nms.params import MAX_BOXES, before_rounding, checked_options
 from samebits.runtime.backends import backends_of
 from samebits.runtime.entry import index_operator
+from samebits.runtime.forking import load
 
 backend_for = backends_of("samebits.ops.nms")
+
+_cpu = functools.cache(lambda: load("samebits.ops.nms.cpu.backend"))
+
+_FLOAT32, _INT64, _NO_LABELS = np.dtype("f4"), np.dtype("i8"), object()
 
 
 @index_operator
@@ -49,6 +58,9 @@ def nms(
     >>> nms([[9, 9, 50, 4, 45], [9, 9, 50, 4, -45], [9, 9, 50, 4, 44]], [3, 2, 1], 0.5, fmt="cxcywhr")
     array([0, 1])
     """
+    kept = _directly(boxes, scores, _NO_LABELS, iou_threshold, score_threshold, max_output, metric, fmt)
+    if kept is not None:
+        return kept
     operands = receive_boxes("boxes", boxes, fmt), receive("scores", scores)
     return _select(operands, iou_threshold, score_threshold, max_output, metric, fmt)
 
@@ -81,8 +93,31 @@ def batched_nms(
     >>> batched_nms([[0, 0, 10, 10], [1, 0, 11, 10], [0, 1, 10, 11]], [0.8, 0.9, 0.7], [3, 3, 5], 0.5)
     array([1, 2])
     """
+    kept = _directly(boxes, scores, idxs, iou_threshold, score_threshold, max_output, metric, fmt)
+    if kept is not None:
+        return kept
     operands = receive_boxes("boxes", boxes, fmt), receive("scores", scores), receive("idxs", idxs, MARKS)
     return _select(operands, iou_threshold, score_threshold, max_output, metric, fmt)
+
+
+def _directly(
+    boxes: Any, scores: Any, labels: Any, iou: Any, score: Any, most: Any, metric: Any, fmt: Any
+) -> Any:
+    """The usual small call on a CPU, where `_select` takes longer than the kernel. Any other gives None."""
+    count = length_of(scores)
+    if not count or type(iou) is not float or not (type(metric) is type(fmt) is str) or fmt != "xyxy":
+        return None
+    if not (score is None or type(score) is float) or not (most is None or type(most) is int):
+        return None
+    located, scored = handle_of(boxes, _FLOAT32, (count, 4)), handle_of(scores, _FLOAT32, (count,))
+    labelled = 0 if labels is _NO_LABELS else handle_of(labels, _INT64, (count,)) or None
+    if not located or not scored or labelled is None or count > MAX_BOXES:
+        return None
+    call, too_many = _cpu().direct_call(iou, score, most, metric)
+    if count >= too_many:
+        return None
+    kept = call(located, scored, labelled, count)
+    return as_tensor(kept) if located > 0 or scored > 0 or labelled > 0 else kept
 
 
 def _select(
@@ -102,11 +137,12 @@ def _select(
     if count > MAX_BOXES:
         raise ValueError(f"boxes must have at most {MAX_BOXES:,} rows, got {count:,}")
     float64 = boxes.dtype not in NARROW_FLOATS
-    test = overlap_threshold("iou_threshold", iou_threshold, metric, float64)
+    test, passing, limit = checked_options(
+        iou_threshold, score_threshold, max_output, metric, float64, scores.dtype
+    )
     if fmt in ROTATED_FORMATS and not float64:
         test, float64 = before_rounding(test), True
-    passing = passing_keys("score_threshold", score_threshold, scores.dtype)
-    limit = count if max_output is None else min(count, whole_number("max_output", max_output))
+    limit = min(limit, count)
     labels = operands[2].data if len(operands) > 2 else None
     kept = backend_for(operands).nms(boxes.data, scores.data, labels, float64, test, passing, limit, fmt)
     return deliver(kept, operands)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.core.arrays import FLOATS, NARROW_FLOATS
-from samebits.core.options import by_smaller_area, next_number, real_number, rounded
+from samebits.core.options import by_smaller_area, next_number, real_number, rounded, whole_number
 from samebits.formulas import order
 from samebits.ops.nms.formulas import IOS, IOU
 
@@ -30,6 +30,18 @@ class OverlapThreshold(NamedTuple):
 
 EVERY_KEY = KeyRange(-(2**63), 2**63 - 1)
 NO_KEY = KeyRange(1, 0)
+
+
+def checked_options(
+    iou_threshold: Any, score_threshold: Any, max_output: Any, metric: Any, float64: bool, score_dtype: str
+) -> tuple[OverlapThreshold, KeyRange, int]:
+    test = overlap_threshold("iou_threshold", iou_threshold, metric, float64)
+    passing = passing_keys("score_threshold", score_threshold, score_dtype)
+    return (
+        test,
+        passing,
+        MAX_BOXES if max_output is None else min(whole_number("max_output", max_output), MAX_BOXES),
+    )
 
 
 def overlap_threshold(name: str, threshold: Any, metric: Any, float64: bool) -> OverlapThreshold:

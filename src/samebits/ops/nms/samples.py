@@ -15,12 +15,27 @@ from samebits.core.samples import Case, Sample, Samples, Switch, Zeros
 from samebits.ops.box_iou.rotated_samples import clustered, hard_boxes, hostile_boxes, in_format, moved
 
 ENGINE_SWITCHES: list[Switch] = [
-    {"nms.cpu.suppression": {"BUDGET": (0, 0)}},
-    {"nms.cpu.suppression": {"BUDGET": (3, 10), "BOXES_PER_THREAD": 20}},
+    {"nms.cpu.engine": {"BUDGET": (0, 0)}},
+    {"nms.cpu.engine": {"BUDGET": (3, 10), "BLOCK": 512}},
     {"nms.cuda.suppression": {"WARPS": 2, "SUPPRESSORS_PER_THREAD": 2, "MAX_PROGRAMS": 40}},
+]
+ROUND_SWITCHES: list[Switch] = [
+    {"nms.cpu.backend": {"BOXES_PER_THREAD": 20}, "nms.cpu.dealing": {"WORDS_PER_THREAD": 30}},
+    {
+        "nms.cpu.rounds": {
+            "MIN_BOXES": 20,
+            "TILE": 30,
+            "LARGEST_TILE": 100,
+            "BEST": 10,
+            "SIFTED": 40,
+            "SAMPLE": 8,
+            "PILED": 7,
+        }
+    },
 ]
 _SWITCHES: list[Switch] = [
     *ENGINE_SWITCHES,
+    *ROUND_SWITCHES,
     {"nms.cuda.ranking": {"MAX_BOXES_COUNTED": 0}},
     {"nms.cuda.backend": {"MAX_LABELLED_BOXES_IN_ONE_SEGMENT": 0}},
     {"nms.cuda.backend": {"MAX_BOXES_WITHOUT_TREE": 8, "MAX_OUTPUT_WITHOUT_TREE": 20}},

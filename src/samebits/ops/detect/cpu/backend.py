@@ -76,7 +76,7 @@ def _arguments_of(params: DetectParams) -> tuple[Any, ...]:
         *(scoring.floor, scoring.choice, tuple(scoring.passing), params.first_class),
         None if params.softmax is None else tuple(params.softmax),
         *(params.fmt, params.min_size, flags, params.selection.top_k),
-        rules_of(params.selection, params.classes) if params.suppresses else None,
+        rules_of(params.selection, params.classes, params.float64) if params.suppresses else None,
         None if is_thinned or params.softmax or not scoring.every_class else True,
     )
 

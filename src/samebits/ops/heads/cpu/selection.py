@@ -2,25 +2,18 @@
 
 import numpy as np
 
-from samebits.ops.box_iou.cpu.rotated_table import FORMATS
 from samebits.ops.heads.params import SelectionParams
-from samebits.ops.nms.cpu import rotated, suppression
+from samebits.ops.nms.cpu.engine import engine_for, suppress
 from samebits.runtime.cpu.jit import helper, kernel
 from samebits.runtime.cpu.radix import ROW_BITS, ROW_MASK, rank_rows, sorted_words
 
-Budget = tuple[int, int]
-Rotation = tuple[float, bool | None]
-Rules = tuple[int, int, int, float, Budget | None, Rotation | None]
-"""The bits of a label, or 0 to ignore labels; then the engine's arguments.
-
-Of the last two, the one that is not None chooses its way in. Nothing is compiled for the other.
-"""
+Rules = tuple[int, int, np.ndarray]
+"""The bits of a label, or 0 to ignore labels; the limit; and the engine."""
 
 
-def rules_of(selection: SelectionParams, classes: int) -> Rules:
+def rules_of(selection: SelectionParams, classes: int, float64: bool) -> Rules:
     label_bits = (classes - 1).bit_length() if selection.labelled else 0
-    rotation = FORMATS.get(selection.fmt)
-    return label_bits, selection.limit, *selection.test, None if rotation else suppression.BUDGET, rotation
+    return label_bits, selection.limit, engine_for(float64, selection.fmt, selection.test)
 
 
 @helper
@@ -52,10 +45,7 @@ def survivors(
     ranked: np.ndarray,
     label_bits: int,
     limit: int,
-    metric: int,
-    threshold: float,
-    budget: Budget | None,
-    rotation: Rotation | None,
+    engine: np.ndarray,
 ) -> np.ndarray:
     """The `ranked` rows that NMS keeps, in order. The other arguments are the `Rules`."""
     members = np.empty(len(ranked), np.int64)
@@ -71,10 +61,7 @@ def survivors(
             members[stop] &= ROW_MASK
             stop += 1
         own = members[start:stop]
-        if budget is not None:
-            count = suppression.suppress(boxes, own, metric, threshold, limit, budget[0], budget[1])
-        if rotation is not None:
-            count = rotated.suppress(boxes, own, rotation[0], rotation[1], metric, threshold, limit)
+        count = suppress(engine, boxes, own, limit)
         if not label_bits:
             return members[:count]
         for row in own[:count]:

@@ -40,7 +40,12 @@ def multibox_detection(
     result = np.empty((images, size, 6), number)
     finding = (size, max(classes - 1, 0)), np.array([scoring.floor], score_type), scoring.choice
     decoding = plain(anchors[0], number), np.array(variances, number), params.clip
-    selecting = params.runs_nms, tuple(scoring.passing), selection.top_k, rules_of(selection, classes - 1)
+    selecting = (
+        params.runs_nms,
+        tuple(scoring.passing),
+        selection.top_k,
+        rules_of(selection, classes - 1, params.float64),
+    )
     options: tuple[Any, ...] = *finding, *decoding, *selecting
 
     def detect_between(start: int, stop: int) -> None:

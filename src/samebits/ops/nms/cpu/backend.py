@@ -1,17 +1,30 @@
 """`nms` and `batched_nms` on the CPU."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
+from numba import int64, typeof
 
 from samebits.formulas import iou
-from samebits.ops.nms.cpu import suppression
-from samebits.ops.nms.cpu.suppression import suppress, suppress_segments
-from samebits.ops.nms.params import EVERY_KEY, KeyRange, OverlapThreshold
+from samebits.ops.box_iou.cpu.rotated_table import FORMATS
+from samebits.ops.nms.cpu import rounds
+from samebits.ops.nms.cpu.engine import engine_for, suppress
+from samebits.ops.nms.cpu.fates import KEPT, OPEN, having, ranked_kept, rows_of
+from samebits.ops.nms.cpu.leaves import Rotation
+from samebits.ops.nms.cpu.segments import grouped_by_label
+from samebits.ops.nms.params import EVERY_KEY, KeyRange, OverlapThreshold, checked_options
+from samebits.runtime.cpu import memory, threads
+from samebits.runtime.cpu.borrowing import address_of, array_at
 from samebits.runtime.cpu.formulas import compiled
-from samebits.runtime.cpu.jit import helper, kernel, plain
+from samebits.runtime.cpu.jit import kernel, plain
 from samebits.runtime.cpu.keys import key_of, sortable
 from samebits.runtime.cpu.radix import ROW_BITS, ROW_MASK, by_key, rank_rows
 
+BOXES_PER_THREAD = 2000
+
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
+_NO_OWNERS = np.empty(0, np.int32)
 _from_xywh, _from_cxcywh = map(compiled, (iou.from_xywh, iou.from_cxcywh))
 
 
@@ -24,40 +37,91 @@ def nms(
     passing: KeyRange,
     limit: int,
     fmt: str = "xyxy",
+    owners: np.ndarray = _NO_OWNERS,
 ) -> np.ndarray:
-    boxes, scores, size = plain(boxes, _FLOAT64 if float64 else _FLOAT32), sortable(scores), len(scores)
+    """With no limit, it can also fill int32 `owners`, as in `suppress`."""
+    rotation, scores, size = FORMATS.get(fmt), sortable(scores), len(scores)
+    if rotation and boxes.dtype == _FLOAT32:  # the engine widens those as it reads them
+        float64 = False
+    boxes, engine = plain(boxes, _FLOAT64 if float64 else _FLOAT32), engine_for(float64, fmt, test)
     if fmt in ("xywh", "cxcywh"):
-        boxes, fmt = _corners(boxes, fmt == "cxcywh"), "xyxy"
-    # A box's fate depends only on better boxes, so a limit is met from the best few where possible.
-    top = 4 * limit + 256
+        boxes = _corners(boxes, fmt == "cxcywh")
+    most = rounds.MIN_BOXES if test.threshold < 1 else size + 1
+    top = _enough_for(limit)
     while 2 * top <= size:
         ranked = rank_rows(scores, *passing, top)
-        is_all, kept = len(ranked) < top, _among(boxes, ranked, labels, test, limit, fmt)
+        is_all, kept = len(ranked) < top, _among(engine, boxes, rotation, ranked, labels, limit, most, owners)
         if is_all or len(kept) == limit:
             return kept
         top *= 6
-    if scores.itemsize == 8:  # such keys do not fit the engine's words
-        return _among(boxes, rank_rows(scores, *passing, size), labels, test, limit, fmt)
-    if labels is None and fmt == "xyxy":
-        return _among_all(boxes, scores, *passing, *test, limit, *suppression.BUDGET)
-    return _among(boxes, _words(scores, *passing), labels, test, limit, fmt)
+    is_wide = scores.itemsize == 8  # such keys do not fit the engine's words
+    words = rank_rows(scores, *passing, size) if is_wide else _words(scores, *passing)
+    return _among(engine, boxes, rotation, words, labels, limit, most, owners)
+
+
+@functools.lru_cache(maxsize=256)
+def direct_call(
+    iou_threshold: float, score_threshold: float | None, max_output: int | None, metric: str
+) -> tuple[Callable[[int, int, int, int], np.ndarray], int]:
+    """It takes the handles of float32 boxes and scores and of int64 labels, and their number.
+
+    Also the number from which `nms` has a better way.
+    """
+    test, passing, limit = checked_options(
+        iou_threshold, score_threshold, max_output, metric, False, "float32"
+    )
+    options = np.array([*passing, limit, *engine_for(False, "xyxy", test)], np.int64)
+    call = functools.partial(_directly.compile((typeof(options), *[int64] * 4)), options)
+    return call, min(rounds.MIN_BOXES, 2 * BOXES_PER_THREAD, 2 * _enough_for(limit))
+
+
+def _enough_for(limit: int) -> int:
+    """A box's fate depends only on better boxes, so a limit is met from the best few where possible."""
+    return 4 * limit + 256
 
 
 def _among(
+    engine: np.ndarray,
     boxes: np.ndarray,
+    rotation: Rotation,
     words: np.ndarray,
     labels: np.ndarray | None,
-    test: OverlapThreshold,
     limit: int,
-    fmt: str,
+    most: int,
+    owners: np.ndarray,
 ) -> np.ndarray:
-    if labels is None and fmt != "xyxy":
-        return words[: suppress_segments(boxes, words, np.array([0, len(words)]), test, limit, fmt)[0]].copy()
+    """`most` boxes or more take `rounds`."""
+    if labels is None and len(words) < most:
+        return _kept_rows(engine, boxes, words, limit, owners)
+    fates = np.full(len(boxes), OPEN, np.uint8)
     if labels is None:
-        return words[: suppress(boxes, words, *test, limit, *suppression.BUDGET)].copy()
+        rounds.decide(engine, boxes, rotation, words, (fates, owners))
+        return ranked_kept(words, fates, limit)
     grouped, bounds = grouped_by_label(words, sortable(labels))
-    counts = suppress_segments(boxes, grouped, bounds, test, limit, fmt)
-    return _merged(words, grouped, bounds, counts, len(boxes), limit)
+
+    def decide_between(start: int, stop: int) -> None:
+        while (
+            large := _decide_between(engine, boxes, grouped, bounds, start, stop, most, limit, fates, owners)
+        ) >= 0:
+            start = int(bounds[large + 1])
+            rounds.decide(engine, boxes, rotation, grouped[bounds[large] : start], (fates, owners))
+
+    threads.parallel_for(decide_between, len(words), BOXES_PER_THREAD)
+    return ranked_kept(words, fates, limit)
+
+
+@kernel
+def _directly(options: np.ndarray, located: int, scored: int, labelled: int, size: int) -> np.ndarray:
+    first, last, limit, engine = options[0], options[1], options[2], options[3:]
+    boxes = array_at(address_of(located), (size, 4), np.float32(0))
+    words = _words(array_at(address_of(scored), (size,), np.float32(0)), first, last)
+    no_owners = engine.view(np.int32)[:0]
+    if not labelled:
+        return _kept_rows(engine, boxes, words, limit, no_owners)
+    grouped, bounds = grouped_by_label(words, array_at(address_of(labelled), (size,), np.int64(0)))
+    fates = np.empty(size, np.uint8)
+    _decide_between(engine, boxes, grouped, bounds, 0, size, size + 1, limit, fates, no_owners)
+    return rows_of(by_key(having(KEPT, words, fates))[:limit])
 
 
 @kernel
@@ -84,58 +148,32 @@ def _words(scores: np.ndarray, first: int, last: int) -> np.ndarray:
 
 
 @kernel
-def grouped_by_label(words: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`words` brought together by the labels of their rows, in order, and the bounds of the groups."""
-    keys = np.empty(len(words), np.int64)
-    for place in range(len(words)):
-        keys[place] = key_of(labels[np.uint64(words[place] & ROW_MASK)])
-    order = rank_rows(keys, EVERY_KEY.first, EVERY_KEY.last, len(words))
-    bounds, groups, previous = np.empty(len(words) + 1, np.int64), 0, 0
-    for place in range(len(order)):
-        source = np.uint64(order[place])
-        if place == 0 or keys[source] != previous:
-            bounds[groups] = place
-            groups, previous = groups + 1, keys[source]
-        order[place] = words[source]
-    bounds[groups] = len(order)
-    return order, bounds[: groups + 1]
+def _kept_rows(
+    engine: np.ndarray, boxes: np.ndarray, words: np.ndarray, limit: int, owners: np.ndarray
+) -> np.ndarray:
+    return rows_of(words[: suppress(engine, boxes, words, limit, owners)])
 
 
 @kernel
-def _among_all(
+def _decide_between(
+    engine: np.ndarray,
     boxes: np.ndarray,
-    scores: np.ndarray,
-    first: int,
-    last: int,
-    metric: int,
-    threshold: float,
+    words: np.ndarray,
+    bounds: np.ndarray,
+    start: int,
+    stop: int,
+    most: int,
     limit: int,
-    trusted: int,
-    worth: int,
-) -> np.ndarray:
-    """In one call, since a small input takes less time than another would."""
-    words = _words(scores, first, last)
-    return _rows(words, suppress(boxes, words, metric, threshold, limit, trusted, worth))
-
-
-@kernel
-def _merged(
-    words: np.ndarray, kept: np.ndarray, bounds: np.ndarray, counts: np.ndarray, rows: int, limit: int
-) -> np.ndarray:
-    """The rows that their segments kept, in the order of `words`, which this uses up."""
-    is_kept, total = np.zeros(rows, np.uint8), 0
-    for segment in range(len(counts)):
-        for place in range(bounds[segment], bounds[segment] + counts[segment]):
-            is_kept[kept[place]] = 1
-    for word in words:
-        words[np.uint64(total)] = word
-        total += is_kept[np.uint64(word & ROW_MASK)]
-    return _rows(by_key(words[:total]), min(total, limit))
-
-
-@helper
-def _rows(words: np.ndarray, count: int) -> np.ndarray:
-    rows = np.empty(count, np.int64)
-    for place in range(count):
-        rows[place] = words[place] & ROW_MASK
-    return rows
+    fates: np.ndarray,
+    owners: np.ndarray,
+) -> int:
+    """Take the segments that begin in `words[start:stop]`, up to one of `most` boxes. Returns that, or -1."""
+    for segment in range(len(bounds) - 1):
+        if start <= bounds[segment] < stop:
+            own = words[bounds[segment] : bounds[segment + 1]]
+            if len(own) >= most:
+                return segment
+            for word in words[bounds[segment + 1] :][: len(own) * (len(words) >> 16 > 0)]:
+                memory.prefetch(np.intp(boxes.ctypes.data) + (word & ROW_MASK) * boxes.strides[0])
+            rounds.decide_alone(engine, boxes, own, limit, (fates, owners))
+    return -1

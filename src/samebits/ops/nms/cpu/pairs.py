@@ -14,8 +14,8 @@ from samebits.runtime.cpu.jit import inlined
 
 SUPPRESSED = -math.inf  # stands in for the area, which no box has negative
 
-_by_iou, _by_ios, _by_pixels = map(
-    compiled, (formulas.suppresses, formulas.suppresses_by_ios, formulas.suppresses_by_pixels)
+_parts, _by_ios, _by_pixels = map(
+    compiled, (iou.intersection_and_union, formulas.suppresses_by_ios, formulas.suppresses_by_pixels)
 )
 _exceeds = compiled(formulas.exceeds)
 _intersection_of, _pixel_parts = map(compiled, (iou.intersection_of, formulas.pixel_intersection_and_union))
@@ -23,9 +23,15 @@ _intersection_of, _pixel_parts = map(compiled, (iou.intersection_of, formulas.pi
 
 @inlined
 def suppresses(box: Any, others: Any, test: tuple[int, float]) -> Any:
+    """For boxes whose areas come from their corners, and a threshold that only pixels may have negative.
+
+    The IoU's formula guards its division, which then changes nothing. A positive intersection is at most
+    either area, so the union is positive or NaN. Any other intersection gives a quotient that is not
+    positive.
+    """
     metric, threshold = test
     if metric == IOU:
-        return _by_iou(box, others, threshold)
+        return simd.divide(*_parts(box, others)) > threshold
     return _by_ios(box, others, threshold) if metric == IOS else _by_pixels(box, others, threshold)
 
 
@@ -47,24 +53,3 @@ def may_suppress(box: Any, hulls: Any, greatest_areas: Any, test: tuple[int, flo
     part = simd.minimum(part, simd.minimum(greatest_areas, box[AREA]))
     whole = simd.minimum(hulls[AREA], box[AREA]) if metric == IOS else (hulls[AREA] + box[AREA]) - part
     return (part > 0.0) & (threshold * whole <= part)
-
-
-@inlined
-def reach_of(box: Any, test: tuple[int, float]) -> Any:
-    """For a float64 hull: a core that the hull of each box that it suppresses meets, and the range of areas.
-
-    An IoU over t needs an intersection of t times either area, and so of some width within the hull's height.
-    The margin is far wider than what those steps can round. The last sums round towards no miss, since each
-    is compared with a float.
-    """
-    x1, y1, x2, y2, area = box
-    share = test[1] * 0.999 if test[0] == IOU and test[1] > 1e-9 else 0.0
-    across, down = area * share / (y2 - y1), area * share / (x2 - x1)
-    return x1 + across, y1 + down, x2 - across, y2 - down, area * share, area / share
-
-
-@inlined
-def within_reach(reach: Any, hulls: Any, greatest_areas: Any) -> Any:
-    """Lets more through than `may_suppress` for a third of the work, which pays where hulls are loose."""
-    meets = (hulls[2] >= reach[0]) & (hulls[3] >= reach[1]) & (hulls[0] <= reach[2]) & (hulls[1] <= reach[3])
-    return meets & (greatest_areas >= reach[4]) & (hulls[AREA] <= reach[5]) & (greatest_areas > 0.0)

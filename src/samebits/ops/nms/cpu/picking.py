@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from samebits.formulas import iou
 from samebits.ops.box_iou.cpu.box_table import SPARE_COLUMNS, get_box, get_lanes, new_rows
-from samebits.ops.nms import formulas
+from samebits.ops.nms.cpu.leaves import made_from
 from samebits.ops.nms.cpu.pairs import suppresses
-from samebits.ops.nms.formulas import PIXEL_IOU
+from samebits.ops.nms.formulas import IOU
 from samebits.runtime.cpu import integer_lanes, lane_tuples, memory, simd
-from samebits.runtime.cpu.formulas import compiled
 from samebits.runtime.cpu.jit import helper, inlined
 from samebits.runtime.cpu.radix import ROW_BITS, ROW_MASK
 from samebits.runtime.cpu.simd import WIDTH
 
 KEY, ROW = 0, 1
-GONE = np.int32(2**31 - 1)  # no box has this key
+
+# No score has a key from `_GONE` on. A box that is gone has the last, less the number of the pick that took
+# it.
+_GONE, _LAST = np.int32(2**31 - 2**23 + 1), np.int32(2**31 - 1)
 
 _LANES = SPARE_COLUMNS
-_from_xyxy, _from_pixels = map(compiled, (iou.from_xyxy, formulas.from_pixels))
 
 
 @inlined
@@ -37,67 +37,75 @@ def _lanes_of(table: np.ndarray) -> Any:
 @inlined
 def _end_tags(tags: np.ndarray, size: int) -> None:
     place, like = _lanes_of(tags)
-    lane_tuples.write((simd.convert(GONE, like),), place, size)
-
-
-@helper
-def new_tables(boxes: np.ndarray, words: np.ndarray, metric: int) -> tuple[np.ndarray, ...]:
-    """The boxes and the tags of the engine's `words`, and room for the boxes again.
-
-    The allocator keeps up to twice its largest block for the next call, and gives more back to the
-    system. So this is one block, with two rows to spare.
-    """
-    both, tags = new_rows(12, len(words), boxes[0, 0]), new_rows(2, len(words), GONE)
-    table = both[:5]
-    for column in range(np.uint64(len(words))):  # unsigned indices spare Numba's test for negative ones
-        word = words[column]
-        row = np.uint64(word & ROW_MASK)
-        x1, y1, x2, y2 = boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
-        table[0, column], table[1, column], table[2, column], table[3, column] = x1, y1, x2, y2
-        tags[KEY, column], tags[ROW, column] = word >> ROW_BITS, row
-    _end_tags(tags, len(words))
-    place, number = _lanes_of(table)
-    zeros = number, number, number, number
-    lane_tuples.write(zeros, place, len(words))  # whatever lay there might be slow to compute with
-    for start in range(0, len(words), _LANES):
-        corners = lane_tuples.read(zeros, place, start)
-        lane_tuples.write(
-            _from_pixels(*corners) if metric == PIXEL_IOU else _from_xyxy(*corners), place, start
-        )
-    return table, tags, both[5:10]
+    lane_tuples.write((simd.convert(_LAST, like),), place, size)
 
 
 @inlined
-def _one_pass(table: np.ndarray, tags: np.ndarray, size: int, box: Any, test: tuple[int, float]) -> Any:
+def new_tables(boxes: np.ndarray, words: np.ndarray, metric: int) -> tuple[np.ndarray, ...]:
+    """The boxes and the tags of the engine's `words`."""
+    table, tags = new_rows(5, len(words), boxes[0, 0]), new_rows(2, len(words), _GONE)
+    keys, rows = tags
+    for column, word in enumerate(words):
+        keys[column], rows[column] = word >> ROW_BITS, word & ROW_MASK
+    _end_tags(tags, len(words))
+    place, number = _lanes_of(table)
+    lane_tuples.write(
+        (number, number, number, number, number), place, len(words)
+    )  # whatever lay there might be slow to compute with
+    for first in range(0, len(words), WIDTH):
+        lane_tuples.write(made_from(boxes, words, first, None, metric), place, first)
+    return table, tags
+
+
+@inlined
+def _one_pass(
+    table: np.ndarray, tags: np.ndarray, size: int, box: Any, mark: Any, test: tuple[int, float]
+) -> Any:
     """Returns the first column with the least key, and how many boxes are left."""
-    (boxes, number), (keys, whole) = _lanes_of(table), _lanes_of(tags)
-    gone, columns = simd.convert(GONE, whole), simd.lane_numbers(whole)
-    best, places, left = gone, columns, 0
-    for column in range(0, size, _LANES):
-        others = lane_tuples.read((number, number, number, number, number), boxes, column)
-        key = lane_tuples.read((whole,), keys, column)[0]
-        key = simd.maximum(key, simd.where(suppresses(box, others, test), gone, np.int32(-(2**31))))
+    boxes, keys, whole = _lanes_of(table)[0], _lanes_of(tags)[0], memory.zeros(_GONE, WIDTH)
+    gone, box, end = (
+        simd.convert(_GONE, whole),
+        lane_tuples.broadcast(box, WIDTH),
+        (size + WIDTH - 1) & -WIDTH,
+    )
+    # If LLVM knew this to be the least key, it would make a masked store, which doubles the time on AMD.
+    least = simd.convert(~tags[KEY, np.uint64(size)], whole)
+    best, places, left, columns = gone, whole, whole, simd.lane_numbers(whole)
+    for column in range(0, end, WIDTH):
+        others, key = lane_tuples.read(box, boxes, column), lane_tuples.read((whole,), keys, column)[0]
+        key = simd.maximum(key, simd.where(suppresses(box, others, test), simd.convert(mark, whole), least))
         lane_tuples.write((key,), keys, column)
         places, best = simd.where(integer_lanes.less(key, best), columns, places), simd.minimum(key, best)
-        left += integer_lanes.count(integer_lanes.less(key, gone))
-        columns = integer_lanes.add(columns, simd.convert(_LANES, whole))
+        left = integer_lanes.add(
+            left, simd.where(integer_lanes.less(key, gone), simd.convert(1, whole), whole)
+        )
+        columns = integer_lanes.add(columns, simd.convert(WIDTH, whole))
     is_worse = integer_lanes.less(simd.convert(integer_lanes.least(best), whole), best)
-    return np.int64(integer_lanes.least(simd.where(is_worse, gone, places))), left
+    return np.int64(integer_lanes.least(simd.where(is_worse, gone, places))), np.int64(
+        integer_lanes.least(integer_lanes.sum_of(left))
+    )
 
 
 @inlined
 def _close_up(table: np.ndarray, tags: np.ndarray, size: int) -> int:
     """Move the boxes that are left to the front, in order. Returns their number."""
-    boxes, labels, whole, end = _lanes_of(table)[0], _lanes_of(tags)[0], memory.zeros(GONE, WIDTH), 0
+    boxes, labels, whole, end = _lanes_of(table)[0], _lanes_of(tags)[0], memory.zeros(_GONE, WIDTH), 0
     for column in range(0, size, WIDTH):
         box = get_lanes(table, column)
         tag = lane_tuples.read((whole, whole), labels, column)
-        stays = integer_lanes.less(tag[KEY], simd.convert(GONE, whole))
+        stays = integer_lanes.less(tag[KEY], simd.convert(_GONE, whole))
         lane_tuples.write(lane_tuples.packed(box, stays), boxes, end)
         lane_tuples.write(lane_tuples.packed(tag, stays), labels, end)
         end += integer_lanes.count(stays)
     _end_tags(tags, end)
     return end
+
+
+@inlined
+def _note_owners(tags: np.ndarray, size: int, kept: np.ndarray, owners: np.ndarray) -> None:
+    """A box that is left gets any, until it is gone too."""
+    for column in range(np.uint64(size)):
+        owners[np.uint32(tags[ROW, column])] = kept[np.uint64(min(_LAST - tags[KEY, column], len(kept) - 1))]
 
 
 @helper
@@ -109,6 +117,7 @@ def pick(
     limit: int,
     test: tuple[int, float],
     budget: tuple[int, int],
+    owners: np.ndarray,
 ) -> tuple[int, int]:
     """Write rows into `kept`. Returns their number, and that of the undecided boxes, which now come first.
 
@@ -117,16 +126,28 @@ def pick(
     (trusted, worth), count, left = budget, 0, size
     nan = simd.convert(np.nan, table[0, 0])
     box, credit, swept = (nan, nan, nan, nan, nan), trusted * size, 0  # that box suppresses nothing
+    mark = _LAST
     while True:
         before = left
-        column, left = _one_pass(table, tags, size, box, test)
+        if test[0] == IOU:  # a loop of its own is much shorter
+            column, left = _one_pass(table, tags, size, box, mark, (IOU, test[1]))
+        else:
+            column, left = _one_pass(table, tags, size, box, mark, test)
         credit = min(credit + (before - left + 1) * worth - size, 4 * trusted * size)
-        if left == 0 or credit <= 0:
-            return count, _close_up(table, tags, size) if left else 0
-        box, kept[count] = get_box(table, column), tags[ROW, column]
-        tags[KEY, column], count, left = GONE, count + 1, left - 1
-        if count == limit:
-            return count, 0
-        swept += size - left
-        if swept > 2 * size + 64:  # closing up costs about two passes
-            size, swept = _close_up(table, tags, size), 0
+        is_over = left == 0 or credit <= 0
+        if not is_over:
+            box, kept[count], mark = (
+                get_box(table, column),
+                tags[ROW, column],
+                np.int32(max(_LAST - count, _GONE)),
+            )
+            tags[KEY, column], count, left = mark, count + 1, left - 1
+            if count == limit and not len(owners):
+                return count, 0
+            swept += size - left
+        if is_over or swept > 2 * size + 64:  # closing up costs about two passes
+            if len(owners) and count:
+                _note_owners(tags, size, kept[:count], owners)
+            size, swept = (_close_up(table, tags, size) if left else 0), 0
+        if is_over:
+            return count, size

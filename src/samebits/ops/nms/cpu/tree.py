@@ -3,24 +3,15 @@
 A *block* is a few registers in a row. A leaf's has a lane for each of its boxes, in the order of `curve`. In
 a node's, each lane sums up one block below: its hull, and its least and its greatest area. The tree only
 chooses which pairs meet the formula, and `pairs.may_suppress` says why it misses none.
-
-For rotated boxes all that is about their hulls, and each leaf has a second block with their shapes.
 """
 
 from typing import Any
 
 import numpy as np
 
-from samebits.ops.box_iou.cpu.box_table import AREA, get_box, new_rows, put_box
+from samebits.ops.box_iou.cpu.box_table import AREA, get_box, new_rows
 from samebits.ops.nms.cpu import curve
-from samebits.ops.nms.cpu.pairs import (
-    SUPPRESSED,
-    may_suppress,
-    reach_of,
-    suppresses,
-    suppresses_rotated,
-    within_reach,
-)
+from samebits.ops.nms.cpu.pairs import may_suppress
 from samebits.runtime.cpu import integer_lanes, lane_tuples, memory, simd
 from samebits.runtime.cpu.jit import helper, inlined
 from samebits.runtime.cpu.radix import ROW_MASK
@@ -120,7 +111,6 @@ def search(
     size: int,
     queue: np.ndarray,
     test: tuple[int, float],
-    reaches: np.ndarray | None = None,
 ) -> tuple[int, int]:
     """Returns the part of `queue` that has the leaves which `batch` must meet, member by member."""
     nodes, first_children = tree
@@ -133,117 +123,8 @@ def search(
         entry: Any = np.int64(queue[np.uint64(head)])
         node, member = (entry >> MEMBER_BITS) - leaf_count, entry & (BATCH - 1)
         hulls, greatest_areas = lanes_at(nodes, node * _NODE), _greatest_areas(nodes, node * _NODE)
-        if reaches is None:
-            is_near = may_suppress(get_box(batch, member), hulls, greatest_areas, test)
-        else:
-            is_near = within_reach(reaches[member], hulls, greatest_areas)
+        is_near = may_suppress(get_box(batch, member), hulls, greatest_areas, test)
         first = simd.convert(first_children[np.uint64(node)] << MEMBER_BITS | member, whole)
         lane_tuples.write(lane_tuples.packed((integer_lanes.add(steps, first),), is_near), address, tail)
         head, tail = head + 1, tail + integer_lanes.count(is_near)
     return head, tail
-
-
-@inlined
-def _mark(leaves: np.ndarray, start: int, box: Any, lives: bool, test: tuple[int, float]) -> None:
-    others = lanes_at(leaves, start)
-    mark = simd.where(lives, simd.convert(SUPPRESSED, others[AREA]), others[AREA])
-    # Adding 0 changes no area. It keeps LLVM from making a masked store, which doubles the time on AMD.
-    areas = simd.where(suppresses(box, others, test), mark, others[AREA] + 0.0)
-    lane_tuples.write((areas,), (np.intp(leaves.ctypes.data), np.intp(0)), start + AREAS)
-
-
-@inlined
-def _shapes_of(slot: Any) -> Any:
-    """Where the shape of the box at `slot` starts. Its block is twice as long."""
-    return np.int64(slot) // LEAF * LEAF + slot
-
-
-@inlined
-def _mark_rotated(
-    leaves: np.ndarray,
-    shapes: np.ndarray,
-    start: int,
-    hull: Any,
-    slot: Any,
-    test: tuple[int, float],
-    has_corners: bool | None,
-) -> None:
-    others = lanes_at(leaves, start)
-    if integer_lanes.count(may_suppress(hull, others, others[AREA], test)):
-        own = _shapes_of(slot)
-        box = lane_tuples.broadcast(hull + box_at(shapes, own) + box_at(shapes, own + LEAF), WIDTH)
-        whole = others + lanes_at(shapes, 2 * start) + lanes_at(shapes, 2 * start + LEAF)
-        areas = simd.where(suppresses_rotated(box, whole, test, has_corners), SUPPRESSED, others[AREA] + 0.0)
-        lane_tuples.write((areas,), (np.intp(leaves.ctypes.data), np.intp(0)), start + AREAS)
-
-
-@helper
-def suppress(
-    table: np.ndarray,
-    rows: np.ndarray,
-    order: np.ndarray,
-    spare: np.ndarray,
-    kept: np.ndarray,
-    test: tuple[int, float],
-) -> int:
-    """Write the `rows` of the kept columns into `kept`, as far as it reaches. Returns their number.
-
-    `order` has a word for each box of `table`, best first. This uses it up, and `spare`, of the same size.
-    """
-    slots, leaves = np.empty(len(order), np.int32), spare.reshape(-1)
-    leaf_count = fill_leaves(table, slots, leaves)
-    return suppress_leaves(leaves, leaf_count, slots, table, rows, order, kept, test, None, None, None)
-
-
-@helper
-def suppress_leaves(
-    leaves: np.ndarray,
-    leaf_count: int,
-    slots: np.ndarray,
-    table: np.ndarray,
-    rows: np.ndarray,
-    order: np.ndarray,
-    kept: np.ndarray,
-    test: tuple[int, float],
-    shapes: np.ndarray | None,
-    reaches: np.ndarray | None,
-    has_corners: bool | None,
-) -> int:
-    """The same, once the boxes are in `leaves`, and rotated ones have `shapes`, and room for `reaches`."""
-    tree = new_nodes(leaves, leaf_count)
-    queue = table.reshape(-1).view(np.int32)  # whose boxes are no longer needed
-    most = min(BATCH, (len(queue) - WIDTH) // max(leaf_count + len(tree[1]), 1))  # each may meet every block
-    batch, (columns, fates, is_kept) = np.empty((5, BATCH), table.dtype), np.empty((3, BATCH), np.uint32)
-    count = place = 0
-    while place < len(order):
-        size = 0
-        while size < most and place < len(order):
-            seat, column = np.uint64(size), np.uint64(order[np.uint64(place)] & ROW_MASK)
-            columns[seat], fates[seat] = column, slots[column] + AREAS
-            size, place = size + (leaves[fates[seat]] != SUPPRESSED), place + 1
-        for member in range(np.uint64(size)):
-            put_box(batch, member, box_at(leaves, fates[member] - AREAS))
-            is_kept[member] = True
-            if reaches is not None:
-                for field, number in enumerate(reach_of(get_box(batch, member), test)):
-                    reaches[member, field] = number
-
-        previous, lives = -1, True
-        for turn in range(*search(tree, leaf_count, batch, size, queue, test, reaches)):
-            entry: Any = np.int64(queue[np.uint64(turn)])
-            own = entry & (BATCH - 1)
-            # A box also marks itself, so only its fate before its first leaf counts.
-            lives = simd.where(own == previous, lives, leaves[fates[own]] != SUPPRESSED)
-            is_kept[own], previous = lives, own
-            start, box = (entry >> MEMBER_BITS) * LEAF, get_box(batch, own)
-            if shapes is None:
-                _mark(leaves, start, box, lives, test)
-            elif lives and box[AREA] > 0:  # boxes that overlap nothing may share a slot
-                leaves[fates[own]] = SUPPRESSED
-                _mark_rotated(leaves, shapes, start, box, np.int64(fates[own]) - AREAS, test, has_corners)
-        for member in range(np.uint64(size)):
-            kept[np.uint64(count)] = rows[columns[member]]
-            count += is_kept[member]
-            if count == len(kept):
-                return count
-    return count

@@ -36,7 +36,7 @@ def proposal(
         params.min_size,
         params.by_corner,
         params.selection.top_k,
-        rules_of(params.selection, 1),
+        rules_of(params.selection, 1, params.float64),
     )
 
     def propose_between(start: int, stop: int) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from samebits.ops.soft_nms.cpu.neighbours import by_label
+from samebits.ops.nms.cpu.segments import by_label
 from samebits.ops.soft_nms.cpu.picking import pick
 from samebits.ops.soft_nms.cpu.rising import pick_in_turn
 from samebits.ops.soft_nms.params import SoftParams

@@ -6,11 +6,10 @@ import numpy as np
 
 from samebits.formulas import iou
 from samebits.ops.box_iou.cpu.box_table import put_box
-from samebits.ops.nms.cpu import tree
+from samebits.ops.nms.cpu import neighbours, tree
+from samebits.ops.nms.cpu.neighbours import start_of
 from samebits.ops.nms.formulas import IOU
 from samebits.ops.soft_nms import formulas
-from samebits.ops.soft_nms.cpu import neighbours
-from samebits.ops.soft_nms.cpu.neighbours import start_of
 from samebits.ops.soft_nms.cpu.queue import new_queue, take_best
 from samebits.runtime.cpu import integer_lanes, lane_tuples, memory, simd
 from samebits.runtime.cpu.formulas import compiled

@@ -3,8 +3,8 @@
 import numpy as np
 
 from samebits.formulas import iou
+from samebits.ops.nms.cpu.neighbours import box_of
 from samebits.ops.soft_nms import formulas
-from samebits.ops.soft_nms.cpu.neighbours import box_of
 from samebits.ops.soft_nms.params import SoftParams
 from samebits.runtime.cpu import simd
 from samebits.runtime.cpu.formulas import compiled

@@ -1,4 +1,4 @@
-"""NMS's segments and tree, for operators that do more with a box's neighbours than drop them.
+"""Builds the `tree` over rows of boxes, and reads them from it.
 
 A box's *seat* is its leaf's number, times the width of a leaf, plus its lane.
 """
@@ -9,22 +9,12 @@ import numpy as np
 
 from samebits.formulas import iou
 from samebits.ops.box_iou.cpu.box_table import new_rows, put_box
-from samebits.ops.nms.cpu import backend, tree
+from samebits.ops.nms.cpu import tree
 from samebits.runtime.cpu.formulas import compiled
 from samebits.runtime.cpu.jit import helper, inlined
-from samebits.runtime.cpu.keys import sortable
 from samebits.runtime.cpu.simd import WIDTH
 
 _from_xyxy = compiled(iou.from_xyxy)
-
-
-def by_label(rows: np.ndarray, labels: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """`rows` brought together by their labels, in order, and the bounds of those segments."""
-    return (
-        (rows, np.array([0, len(rows)]))
-        if labels is None
-        else backend.grouped_by_label(rows, sortable(labels))
-    )
 
 
 @inlined
