@@ -17,6 +17,7 @@ from benchmarks import head_inputs, head_loops
 from benchmarks.case import Call, Case, Goals, Growth, placed
 from benchmarks.heads import GOALS, differences_in
 from benchmarks.nms_peers import from_ultralytics
+from samebits.core.generator import Generator
 
 _TOP_K = 30_000
 _QUERY_HEADS: dict[str, tuple[str, int, int, dict[str, Any]]] = {  # processor, queries, columns and options
@@ -37,6 +38,7 @@ def cases(_workloads: Path | None) -> Iterator[Case | Growth]:
     if find_spec("ultralytics"):
         yield from itertools.starmap(_oriented_case, ((8, 0.25), (8, 0.01), (1, 0.25)))
     yield Growth("detect", "YOLO images, over 0.001", (8, 64), _growing_batch)
+    yield Growth("detect", "candidates around 100 objects, no top-k", (30_000, 300_000), _growing_candidates)
 
 
 def _case(name: str, images: int, threshold: float, goals: Goals, multi_label: bool = False) -> Case:
@@ -131,3 +133,9 @@ def _growing_batch(images: int, device: str | None) -> Call:
     rows = placed(device, np.tile(head_inputs.yolo_head(8), (images // 8, 1, 1)))[0].mT
     options = {"score_threshold": 0.001, "iou_threshold": 0.7, "max_detections": 300, "fmt": "cxcywh"}
     return functools.partial(samebits.detect, rows[..., :4], rows[..., 4:], **options)
+
+
+def _growing_candidates(size: int, device: str | None) -> Call:
+    boxes, scores = placed(device, *head_inputs.ranked_by_object(Generator(3), size))
+    options = {"score_threshold": None, "iou_threshold": 0.5, "max_detections": 300}
+    return functools.partial(samebits.detect, boxes[None], scores[None, :, None], **options)

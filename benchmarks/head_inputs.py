@@ -94,6 +94,14 @@ def rpn_head(images: int) -> tuple[np.ndarray, ...]:
     return *maps, np.tile(np.float32([608, 800, 1]), (images, 1))
 
 
+def ranked_by_object(draw: Generator, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Corners around 100 objects, and scores that are the higher the clearer an object is."""
+    objects = np.arange(size) * 100 // size
+    corners = np.stack([objects % 10, objects // 10] * 2, 1) * 60 + [0, 0, 50, 50]
+    scores = (objects + draw.uniform(0, 1, size)) / 100
+    return (corners + draw.uniform(-2, 2, size, 4)).astype("f4"), scores.astype("f4")
+
+
 def _predictions(
     random: np.random.Generator, anchors: np.ndarray, images: int, extent: tuple[int, int], classes: int
 ) -> tuple[np.ndarray, ...]:

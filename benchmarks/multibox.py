@@ -1,17 +1,22 @@
 """The rows for `multibox_detection`."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 import samebits
 from benchmarks import head_inputs, head_loops
-from benchmarks.case import Call, Case, Goals, placed
+from benchmarks.case import Call, Case, Goals, Growth, placed
 from benchmarks.heads import GOALS, differences_in
+from samebits.core.generator import Generator
 
 
-def cases(_workloads: Path | None) -> Iterator[Case]:
+def cases(_workloads: Path | None) -> Iterator[Case | Growth]:
     yield _case("SSD, best 400", 400, GOALS)
     yield _case("SSD, no top-k", 6132, {})
+    yield Growth("multibox_detection", "anchors around 100 objects, no top-k", (30_000, 300_000), _growing)
 
 
 def _case(name: str, top_k: int, goals: Goals) -> Case:
@@ -26,3 +31,9 @@ def _case(name: str, top_k: int, goals: Goals) -> Case:
     return Case(
         "multibox_detection", name, sizes, prepare, goals, equals_torchvision=False, differences=differences
     )
+
+
+def _growing(size: int, device: str | None) -> Call:
+    boxes, scores = head_inputs.ranked_by_object(Generator(3), size)
+    arrays = np.stack([1 - scores, scores])[None], np.zeros((1, 4 * size), "f4"), boxes[None] / 600
+    return functools.partial(samebits.multibox_detection, *placed(device, *arrays))

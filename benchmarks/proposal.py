@@ -1,5 +1,6 @@
 """The rows for `proposal`."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,12 +8,14 @@ import numpy as np
 
 import samebits
 from benchmarks import head_inputs, head_loops
-from benchmarks.case import Call, Case, placed
+from benchmarks.case import Call, Case, Growth, placed
 from benchmarks.heads import GOALS, differences_in
+from samebits.core.generator import Generator
 
 
-def cases(_workloads: Path | None) -> Iterator[Case]:
+def cases(_workloads: Path | None) -> Iterator[Case | Growth]:
     yield _case()
+    yield Growth("proposal", "cells of a map, no top-k", (3000, 30_000), _growing)
 
 
 def _case() -> Case:
@@ -27,3 +30,8 @@ def _case() -> Case:
     differences = differences_in(lambda result: list(result[1].reshape(8, -1)))
     name, sizes = "RPN, 6,000 to 300", [8, 17_100]
     return Case("proposal", name, sizes, prepare, GOALS, equals_torchvision=False, differences=differences)
+
+
+def _growing(cells: int, device: str | None) -> Call:
+    arrays = placed(device, *Generator(3).proposal_head(1, 12, cells // 100, 100))
+    return functools.partial(samebits.proposal, *arrays, rpn_pre_nms_top_n=12 * cells)

@@ -47,6 +47,9 @@ def growth(operator: Callable[..., Any], *arguments: float) -> Iterator[Growth]:
 
     for name, step in {"clustered boxes": None, "all identical": 0, "one chain": 1}.items():
         yield Growth(operator.__name__, name, (10_000, 100_000), functools.partial(prepare, step))
+    yield Growth(
+        operator.__name__, "many clustered boxes", (100_000, 1_000_000), functools.partial(prepare, None)
+    )
 
 
 def _case(

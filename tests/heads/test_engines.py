@@ -8,9 +8,11 @@ import torch
 from hypothesis import given, settings, strategies as st
 
 import samebits
+from benchmarks.head_inputs import ranked_by_object
 from samebits import reference
 from samebits.core.generator import Generator
 from samebits.ops.detect.samples import rotated_head
+from samebits.runtime.replay import REPLAYS
 from tests.devices import CPU, GPU, as_numpy, assert_same_bytes, needs_gpu
 
 EVERY_CLASS = {"score_threshold": -0.9, "iou_threshold": 0.5, "multi_label": True}
@@ -145,6 +147,48 @@ def test_large_heads(shape, score_type):
         }
         for own in options, options | {"iou_threshold": None}:
             assert_same_bytes(GPU.call("detect", *arrays, **own), CPU.call("detect", *arrays, **own))
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", [name for name in CALLS if name.startswith(("detect", "proposal"))])
+def test_a_head_is_repeated_on_other_values(name):
+    function, make_arrays = CALLS[name]
+    REPLAYS.clear()
+    for seed in range(3):
+        arrays = make_arrays(Generator(seed))
+        assert_same_bytes(GPU.call(function, *arrays), function(*arrays))
+    assert [again is not None for again in REPLAYS.values()] == [True]
+
+
+@needs_gpu
+def test_but_not_with_options_that_the_host_reads_from_tensors():
+    boxes, scores = Generator(1).head(2, 300, 3)
+    for number in 0.2, 0.7:
+        for name, value in (
+            ("iou_threshold", torch.tensor(number, dtype=torch.float64, device="cuda")),
+            ("image_size", torch.tensor([100, 200 * number])),
+            ("max_detections", 0),
+        ):
+            options = {**EVERY_CLASS, "max_detections": 50, name: value}
+            found = samebits.detect(GPU.put(boxes), GPU.put(scores), **options)
+            assert_same_bytes(
+                as_numpy(found),
+                samebits.detect(boxes, scores, **options | {name: torch.as_tensor(value).tolist()}),
+            )
+
+
+@pytest.mark.parametrize("limit", [5, 300])
+def test_far_more_candidates_than_a_stretch_around_a_few_objects(fast_device, limit):
+    boxes, scores = ranked_by_object(Generator(1), 30_000)
+    found = fast_device.call(
+        "detect",
+        boxes[None],
+        scores[None, :, None],
+        score_threshold=None,
+        iou_threshold=0.5,
+        max_detections=limit,
+    )
+    assert_same_bytes(found.indices[0, : found.counts[0]], CPU.nms(boxes, scores, 0.5)[:limit])
 
 
 @needs_gpu

@@ -8,6 +8,7 @@ from samebits.core.generator import Generator
 from samebits.ops.registry import RECORDS
 from tests.devices import CPU, GPU, assert_same_bytes, needs_gpu
 from tests.merge_boxes.test_contract import METHODS, checked
+from tests.nms.gpu_paths import PATHS
 from tests.nms.placements import PLACEMENTS
 from tests.nms.ways import WAYS, take
 from tests.records.soak import switched
@@ -51,11 +52,18 @@ def test_placements(fast_device, tune, name):
     checked(fast_device, PLACEMENTS[name](boxes), scores, 0.3, metric="ios")
 
 
-def test_several_stretches_of_kept_boxes_and_long_group_numbers(tune):
-    tune("merge_boxes.cuda.joining", WARPS=1, KEPT_PER_THREAD=1)
-    tune("merge_boxes.cuda.backend", MAX_SHORT_GROUPS=0)
+def test_claims_across_several_stretches(tune):
+    tune("nms.cuda.suppression", WARPS=1, SUPPRESSORS_PER_THREAD=1)
     result = checked(GPU, *detections(100, 2), 0.6, method="weighted")
     assert np.bincount(result.groups)[32:].max() > 1
+
+
+@pytest.mark.full_if_interpreted
+@pytest.mark.parametrize("path", ["split tiles", "labels in segments", "one round in the tree"])
+def test_claims_on_each_path_of_the_gpu(tune, path):
+    for module, constants in PATHS[path].items():
+        tune(module, **constants)
+    checked(GPU, *detections(170, 20), 0.3, labels=np.arange(170) % 3)
 
 
 @pytest.mark.parametrize("step", [0, 1, 5])

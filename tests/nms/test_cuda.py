@@ -11,30 +11,15 @@ import torch
 import samebits
 from samebits.core.generator import Generator
 from samebits.ops.nms.params import EVERY_KEY
-from tests.devices import CPU, GPU, assert_same_bytes, family_module, needs_gpu, run_python
+from samebits.runtime.entry import EAGER
+from tests.devices import CPU, GPU, assert_same_bytes, family_module, forget_plans, needs_gpu, run_python
+from tests.nms.gpu_paths import PATHS, THROUGH_THE_TREE
 from tests.nms.placements import PLACEMENTS
 
 
 def detections(size, seed=1, labels=3, score_type="f4"):
     draw = Generator(seed)
     return draw.detections(size), draw.spoiled(draw.scores(size, score_type), 40), draw.integers(labels, size)
-
-
-IN_SEGMENTS = {
-    "nms.cuda.backend": {"MAX_LABELLED_BOXES_IN_ONE_SEGMENT": 0},
-    "nms.cuda.label_segments": {"BLOCK": 128, "BUCKET_BITS": 1},
-}
-THROUGH_THE_TREE = {
-    "nms.cuda.backend": {"MAX_BOXES_WITHOUT_TREE": 1, "MAX_OUTPUT_WITHOUT_TREE": 0},
-    "nms.cuda.pruning": {"SEARCHING_BLOCK": 32 if GPU.is_real else 512},
-}
-PATHS = {
-    "counting in chunks": {"nms.cuda.ranking": {"COUNTING_CHUNK": 64}},
-    "sorting": {"nms.cuda.ranking": {"MAX_BOXES_COUNTED": 0}},
-    "many stretches": {"nms.cuda.suppression": {"WARPS": 1, "SUPPRESSORS_PER_THREAD": 2, "MAX_PROGRAMS": 1}},
-    "labels in segments": IN_SEGMENTS,
-    "one round in the tree": THROUGH_THE_TREE,
-}
 
 
 @pytest.fixture
@@ -118,7 +103,7 @@ def test_the_best_boxes_are_tried_before_the_tree(tune, options, needs_tree):
     tune(
         "nms.cuda.backend",
         MAX_BOXES_WITHOUT_TREE=40,
-        prune=(spy := mock.Mock(wraps=family_module("nms.cuda.pruning").prune)),
+        through_tree=(spy := mock.Mock(wraps=family_module("nms.cuda.pruning").through_tree)),
     )
     arguments = *detections(100)[:2], 0.5
     assert_same_bytes(GPU.nms(*arguments, **options), CPU.nms(*arguments, **options))
@@ -136,13 +121,63 @@ def test_a_chain_is_left_to_the_engine(tune, size):
 
 
 @needs_gpu
-@pytest.mark.parametrize("size", [1025, 11_000, 11_001, 16_000, 16_001, 50_000, 50_001, 1_000_000])
+@pytest.mark.parametrize("size", [1025, 4096, 4097, 11_000, 11_001, 32_769, 50_000, 50_001, 1_000_000])
 @pytest.mark.parametrize("labels", [1, 80, 10**9])
 def test_large_inputs(size, labels):
     arrays = detections(size, size, labels)
     for options in ({}, {"max_output": 300}, {"score_threshold": 0.5}, {"score_threshold": np.inf}):
         assert_same_bytes(GPU.batched_nms(*arrays, 0.5, **options), CPU.batched_nms(*arrays, 0.5, **options))
         assert_same_bytes(GPU.nms(*arrays[:2], 0.3, **options), CPU.nms(*arrays[:2], 0.3, **options))
+
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_shortcut_takes_any_size_and_strides(tune, dtype):
+    tune("nms.cuda.backend", nms=mock.Mock(side_effect=AssertionError))
+    for size, options in (1, {}), (700, {}), (33, {"max_output": 4, "score_threshold": 0, "metric": "ios"}):
+        boxes, scores, labels = map(torch.from_numpy, detections(size))
+        rows = torch.cat([boxes, scores[:, None]], 1).to(dtype)
+        for put in torch.clone, lambda each: each.T.contiguous().T:
+            found, due = (
+                samebits.batched_nms(
+                    put(each)[:, :4], put(each)[:, 4], labels.to(each.device), 0.5, **options
+                )
+                for each in (rows.cuda(), rows)
+            )
+            assert found.tolist() == due.tolist()
+            assert found._base is None
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda boxes, scores, labels: (boxes[:, :3], scores, labels, 0.5),
+        lambda boxes, scores, labels: (boxes[None], scores, labels, 0.5),
+        lambda boxes, scores, labels: (boxes, scores[1:], labels, 0.5),
+        lambda boxes, scores, labels: (boxes, scores[:, None], labels, 0.5),
+        lambda boxes, scores, labels: (boxes, scores, labels[1:], 0.5),
+        lambda boxes, scores, labels: (boxes, scores.cpu(), labels, 0.5),
+        lambda boxes, scores, labels: (boxes, scores, labels.cpu(), 0.5),
+        lambda boxes, scores, labels: (boxes.to_sparse(), scores, labels, 0.5),
+        lambda boxes, scores, labels: (boxes, scores.cfloat(), labels, 0.5),
+        lambda boxes, scores, labels: (boxes, scores, labels, -0.5),
+        lambda boxes, scores, labels: (boxes, scores, labels, float("nan")),
+        lambda boxes, scores, labels: (boxes, scores, labels, True),
+        lambda boxes, scores, labels: (boxes, scores._neg_view(), labels, 0.5),
+        lambda boxes, scores, labels: (boxes, torch._efficientzerotensor(40, device="cuda"), labels, 0.5),
+        lambda boxes, scores, labels: (boxes[:0], scores[:0], labels[:0], 0.5),
+    ],
+)
+def test_and_leaves_unusual_or_wrong_calls_to_the_checks(spoil):
+    def outcome(function):
+        try:
+            return function(*arguments).tolist()
+        except (TypeError, ValueError) as error:
+            return repr(error)
+
+    arguments = spoil(*map(GPU.put, detections(40)))
+    assert outcome(samebits.batched_nms) == outcome(EAGER["batched_nms"])
 
 
 @needs_gpu
@@ -186,7 +221,8 @@ def test_threads_that_make_the_first_call_together():
 
     with ThreadPoolExecutor(8) as pool:
         for _ in range(10):
-            family_module("nms.cuda.suppression")._suppress_tiles._variants.clear()
+            family_module("nms.cuda.suppression").suppress_parts._variants.clear()
+            forget_plans()
             assert list(pool.map(call, range(8))) == [CPU.nms(boxes, scores, 0.5).tolist()] * 8
 
 

@@ -118,7 +118,7 @@ def name_of(kernel):
 
 
 def launch_samples(records, types):
-    """No kernel runs, so what the host reads back is all 0."""
+    """No kernel runs, so what the host reads back is all 0, unless kernels would be missed."""
 
     def zeros(dtype, *shape):
         return torch.zeros(shape, dtype=getattr(torch, dtype))
@@ -127,6 +127,8 @@ def launch_samples(records, types):
         mock.patch.multiple(torch.Tensor, is_cuda=True, new_empty=torch.Tensor.new_zeros),
         mock.patch.object(memory, "INTERPRETED", True),
         mock.patch.object(memory.Mailbox, "collect", return_value=0),
+        mock.patch.object(memory, "read_count", return_value=1),
+        mock.patch("samebits.ops.soft_nms.cuda.backend.MAX_MEMBERS", 100_000),
     ):
         for record in records:
             for sample in record.samples.launches(zeros, *types) if record.samples.launches else ():

@@ -18,7 +18,7 @@ def audited(*arguments):
 
 def test_no_kernel_has_an_instruction_that_could_change_bits():
     found = audited("--quick")
-    assert {"nms._suppress_tiles", "heads._sort_tiles", "cuda._pack_channels"} < set(found)
+    assert {"nms.suppress_parts", "heads._sort_tiles", "cuda._pack_channels"} < set(found)
     assert found == {kernel: [] for kernel in found}
 
 
@@ -26,7 +26,7 @@ def test_no_kernel_has_an_instruction_that_could_change_bits():
 @pytest.mark.parametrize("types", ["float64 float64", "float16 bfloat16", "int64 uint64"])
 def test_nor_for_other_types(types):
     found = audited(*types.split())
-    assert found["nms._suppress_tiles"] == []
+    assert found["nms.suppress_parts"] == []
     assert {kernel: rules for kernel, rules in found.items() if rules} == {}
 
 
@@ -38,7 +38,7 @@ def test_the_audit_fails_with_fusion_on():
 @pytest.mark.full
 def test_it_does_so_in_every_family():
     found = audited("--fusion")
-    assert "fusable" in found["nms._suppress_tiles"]
+    assert "fusable" in found["nms.suppress_parts"]
     for kernel in (
         "roi_align._pool",
         "roi_align._add_short_lists",
@@ -139,10 +139,10 @@ def test_a_rehearsal_compiles_without_a_gpu(tmp_path):
     program = "from samebits.ops.nms.cuda import backend; backend.rehearse(86)"
     run_python("-c", program, TRITON_CACHE_DIR=tmp_path, TRITON_STORE_BINARY_ONLY=1)
     assert {each.stem for each in tmp_path.glob("*/*.cubin")} == {
-        "_rank_by_counting",
-        "_write_keys",
-        "_copy_sorted",
-        "_suppress_tiles",
+        "rank_by_counting",
+        "_count_runs",
+        "_merge_into_table",
+        "suppress_parts",
     }
 
 

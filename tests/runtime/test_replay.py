@@ -1,5 +1,6 @@
 """Repeating a layer's steps, with stand-ins for the GPU's. The soak repeats real calls."""
 
+import collections
 import ctypes
 import functools
 
@@ -30,14 +31,14 @@ def new():
 class Layer:
     """a + 2b, by way of scratch memory."""
 
-    def __init__(self, before=lambda a: a, after=lambda result: result):
+    def __init__(self, before=lambda a: a, after=lambda result: result, reads_arguments=False):
         self.runs, self.device = 0, 0
 
         def function(a, b, option=None):
             self.runs += 1
             return after(launch(launch(before(a), b, new()), b, new()))
 
-        call = replay.replaying(function, lambda: self.device)
+        call = replay.replaying(function, lambda: self.device, reads_arguments)
         self.call = lambda *args, **kwargs: call(args, kwargs)
 
 
@@ -53,13 +54,13 @@ def test_later_calls_take_only_the_steps():
 
 def test_whatever_a_plan_could_depend_on_is_in_the_signature():
     layer, wide = Layer(), torch.ones(8)
-    for option in 1, 1.0, True, 2, (1,), (1.0,), "1", None:
+    for option in 1, 1.0, True, 2, (1,), (1.0,), "1", None, 0.0, -0.0, (0.0,), (-0.0,):
         layer.call(one(1), one(1), option)
     for a in wide[:1][None], wide[:1:2], wide[1:2], wide[:1].int():
         layer.call(a, one(1), None)
     layer.device = 1
     layer.call(one(1), one(1), None)
-    assert layer.runs == 13
+    assert layer.runs == 17
 
 
 @pytest.mark.parametrize("way", [{"before": torch.clone}, {"before": torch.t}, {"after": torch.neg}])
@@ -67,6 +68,12 @@ def test_a_call_that_does_anything_else_is_left_alone(way):
     layer = Layer(**way)
     assert abs(layer.call(one(1), one(2))) == 5
     assert layer.call(one(1), one(2)) is None
+
+
+def test_so_is_one_that_may_have_read_a_tensor_on_the_host():
+    layer = Layer(reads_arguments=True)
+    assert [layer.call(one(1), one(2), one(9)) for _ in range(2)] == [5, None]
+    assert ([layer.call(one(1), one(2)) for _ in range(2)], layer.runs) == ([5, 5], 2)
 
 
 def test_so_is_one_that_was_first_seen_with_one_tensor_twice():
@@ -89,6 +96,12 @@ def test_so_is_one_that_was_first_seen_with_one_tensor_twice():
 def test_and_so_are_unusual_arguments(make):
     layer = Layer()
     assert (layer.call(one(1), one(2)), layer.call(make(), one(2))) == (5, None)
+
+
+def test_a_named_tuple_stays_one():
+    pair = collections.namedtuple("Pair", "first second")
+    layer = Layer(after=lambda result: pair(result, launch(result, result, new())))
+    assert ([layer.call(one(a), one(2)).second for a in (1, 2)], layer.runs) == ([10, 12], 1)
 
 
 def test_the_number_of_signatures_is_bounded(monkeypatch):

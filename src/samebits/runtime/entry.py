@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from samebits.core.arrays import is_tensor, unlisted
 from samebits.core.dlpack import call_through_dlpack
 from samebits.core.errors import ForeignArrayError, TensorWithoutValuesError, UnsupportedSetupError
+from samebits.core.gpus import why_unusable
 from samebits.core.operands import tracks_gradient
 from samebits.runtime.cpu.subnormals import SUBNORMAL, keeps_subnormals
 from samebits.runtime.forking import load
@@ -29,6 +30,11 @@ LAYERS: set[str] = set()
 
 call_traced: Any = None
 """Hands a traced call to `torch.ops`. Those are built on the operators, so `samebits` sets this."""
+
+Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+"""Takes the arguments of a call whose first is a plain CUDA tensor, and gives the result or else None."""
+
+_SHORTCUT_MAKERS: dict[str, Callable[[], Shortcut]] = {}
 
 
 class _Thread(threading.local):
@@ -87,6 +93,19 @@ def index_operator(function: F) -> F:
     return cast(F, _public(function, keeps_subnormals(function)))
 
 
+def shortened(function: F) -> F:
+    """Under `operator`: the family's `cuda/shortcut.py` has a `Shortcut` of the same name."""
+    module, name = function.__module__.removesuffix("api") + "cuda.shortcut", function.__name__
+    _SHORTCUT_MAKERS[name] = lambda: getattr(load(module), name)
+    return function
+
+
+def replayed(function: F) -> F:
+    """Under `operator`: on a GPU it keeps the rules of `runtime.replay`."""
+    _SHORTCUT_MAKERS[function.__name__] = lambda: replaying(function, _current_gpu(), reads_arguments=True)
+    return function
+
+
 def layer(function: F) -> F:
     """An operator of `samebits.nn`."""
     return operator(_forward_only(function))
@@ -134,6 +153,17 @@ def _public(function: Callable[..., Any], shielded: Callable[..., Any]) -> Calla
     """A plain call costs one frame and a few tests. All else takes a detour."""
     name = function.__name__
     EAGER[name] = shielded
+    shortcut: Shortcut | None = None
+
+    def first_shortcut(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        nonlocal shortcut
+        if why_unusable(args[0].device):
+            return None
+        shortcut = found = _SHORTCUT_MAKERS[name]()
+        return found(args, kwargs)
+
+    if name in _SHORTCUT_MAKERS:
+        shortcut = first_shortcut
 
     def unwrapped(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         before, WRAPPING.wrapper = WRAPPING.wrapper, None
@@ -161,6 +191,10 @@ def _public(function: Callable[..., Any], shielded: Callable[..., Any]) -> Calla
                 return WRAPPING.wrapper(name, unwrapped, args, kwargs)
             if torch.autograd.forward_ad._current_level >= 0:
                 run = shielded
+            elif shortcut is not None and args and type(args[0]) is torch.Tensor and args[0].is_cuda:
+                result = shortcut(args, kwargs) if SUBNORMAL + SUBNORMAL > 0 else None
+                if result is not None:
+                    return result
         elif hasattr(sys.modules.get("torch"), "Tensor") and _has_tensors(args, kwargs):
             raise old_torch_error()
         before, CALLER.arguments = CALLER.arguments, (args, kwargs)

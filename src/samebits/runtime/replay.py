@@ -1,4 +1,4 @@
-"""Repeats a layer's call on a GPU without its checks and plans, which take longer than most kernels.
+"""Repeats a call of a layer or a head on a GPU without its checks and plans, which outlast most kernels.
 
 The first call with some signature is watched. If all it does is to allocate and to launch, on its own
 arguments and allocations, later calls with that signature take only those steps. So a layer must
@@ -23,7 +23,7 @@ class Recording:
         self._tensors = tensors  # kept, so that no other takes an id
         self._is_whole = len({*map(id, tensors)}) == len(tensors)  # else a later call could tell them apart
         self._steps: list[tuple[Callable[..., Any], Callable[[list[int]], Any] | None]] = []
-        self._given = len(tensors)
+        self._given, self._unused = len(tensors), {*range(len(tensors))}
 
     def allocated(self, tensor: Any, again: Callable[[], Any]) -> None:
         self._tensors.append(tensor)
@@ -35,6 +35,7 @@ class Recording:
         if again is None or numbers is None:
             self._is_whole = False
         else:
+            self._unused.difference_update(numbers)
             self._steps.append(
                 (again, operator.itemgetter(*numbers) if numbers[1:] else lambda found: [found[numbers[0]]])
             )
@@ -44,11 +45,14 @@ class Recording:
         numbers = [known.get(id(each), -1) for each in tensors]
         return None if -1 in numbers else numbers
 
-    def replay(self, result: Any) -> Callable[[list[int]], Any] | None:
+    def replay(self, result: Any, reads_arguments: bool) -> Callable[[list[int]], Any] | None:
         """It takes the addresses of the arguments."""
         numbers, steps = self._numbers(result if isinstance(result, tuple) else [result]), self._steps
         if not self._is_whole or numbers is None or min(numbers) < self._given:
             return None
+        if reads_arguments and self._unused:
+            return None
+        named = type(result) if hasattr(result, "_fields") else None
         results_of = operator.itemgetter(*(number - self._given for number in numbers))
 
         def again(addresses: list[int]) -> Any:
@@ -59,7 +63,7 @@ class Recording:
                     addresses.append(tensor.data_ptr())
                 else:
                     step(*arguments_of(addresses))
-            return results_of(made)
+            return results_of(made) if named is None else tuple.__new__(named, results_of(made))
 
         return again
 
@@ -72,8 +76,13 @@ WATCHER = _Watcher()
 REPLAYS: dict[tuple[Any, ...], Callable[[list[int]], Any] | None] = {}
 
 
-def replaying(function: Callable[..., Any], current_device: Callable[[], int]) -> Callable[..., Any]:
-    """It takes a tuple and a dict of arguments, and gives None for a call that it leaves to the caller."""
+def replaying(
+    function: Callable[..., Any], current_device: Callable[[], int], reads_arguments: bool = False
+) -> Callable[..., Any]:
+    """It takes a tuple and a dict of arguments, and gives None for a call that it leaves to the caller.
+
+    If the function `reads_arguments`, any tensor that reaches no kernel may have been read on the host.
+    """
     torch = sys.modules["torch"]
     kinds = torch.Tensor, torch.nn.Parameter
 
@@ -84,7 +93,7 @@ def replaying(function: Callable[..., Any], current_device: Callable[[], int]) -
             for value in values:
                 kind = type(value)
                 if kind in _PLAIN:
-                    signature += kind, value
+                    signature += kind, value or repr(value)  # -0 equals 0
                 elif kind in kinds:
                     addresses.append(address := value.data_ptr())
                     if value.is_neg() or not address or (value.requires_grad and torch.is_grad_enabled()):
@@ -93,7 +102,7 @@ def replaying(function: Callable[..., Any], current_device: Callable[[], int]) -
                 elif isinstance(value, (tuple, list)) and _PLAIN.issuperset(
                     members := tuple(map(type, value))
                 ):
-                    signature += members, tuple(value)
+                    signature += members, tuple(value), float in members and 0 in value and repr(value)
                 else:
                     return None
         except RuntimeError:  # a tensor without memory or strides
@@ -110,7 +119,7 @@ def replaying(function: Callable[..., Any], current_device: Callable[[], int]) -
             WATCHER.recording = None
         if len(REPLAYS) >= MAX_SIGNATURES:
             REPLAYS.clear()
-        REPLAYS[key] = recording.replay(result)
+        REPLAYS[key] = recording.replay(result, reads_arguments)
         return result
 
     return call

@@ -8,7 +8,7 @@ from samebits.core.options import box_columns
 from samebits.ops.detect.params import check_rotated, detect_params, listed_classes, scaling_of
 from samebits.ops.heads.params import receive_image_size
 from samebits.runtime.backends import backends_of
-from samebits.runtime.entry import operator
+from samebits.runtime.entry import operator, replayed
 
 backend_for = backends_of("samebits.ops.detect")
 
@@ -27,6 +27,7 @@ Detections.__module__ = "samebits.ops.detect"  # pickles name the family, and no
 
 
 @operator
+@replayed
 def detect(
     boxes: Like[ArrayT],
     scores: ArrayLike,

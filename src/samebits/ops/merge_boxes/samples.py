@@ -6,22 +6,15 @@ import numpy as np
 
 from samebits.core.chance import IOU_THRESHOLDS, Chance
 from samebits.core.generator import Generator
-from samebits.core.samples import Case, Sample, Samples, Switch, Zeros
+from samebits.core.samples import Case, Sample, Samples, Zeros
 from samebits.ops.nms.samples import (
-    ENGINE_SWITCHES,
-    ROUND_SWITCHES,
+    SWITCHES,
     overflowing_boxes,
     threshold_pairs,
     tied_scores,
 )
 from samebits.ops.soft_nms.samples import Labelled, random_detections
 
-_SWITCHES: list[Switch] = [
-    *ENGINE_SWITCHES,
-    *ROUND_SWITCHES,
-    {"merge_boxes.cuda.joining": {"WARPS": 1, "KEPT_PER_THREAD": 2}},
-    {"merge_boxes.cuda.backend": {"MAX_SHORT_GROUPS": 0}},
-]
 
 
 def _cases(dtype: str, size: int) -> list[Case]:
@@ -70,6 +63,7 @@ def _launches(zeros: Zeros, box_type: str, score_type: str) -> Iterator[Sample]:
     inputs = zeros(box_type, 300, 4), zeros(score_type, 300), 0.5
     yield Sample(inputs)
     yield Sample(inputs, {"labels": zeros("int64", 300), "metric": "ios", "method": "weighted"})
+    yield Sample((zeros(box_type, 60_000, 4), zeros(score_type, 60_000), 0.5))
 
 
 def _random(chance: Chance) -> Sample:
@@ -87,5 +81,5 @@ MERGE_BOXES = Samples(
     warmup=_warmup,
     launches=_launches,
     random=_random,
-    switches=_SWITCHES,
+    switches=SWITCHES,
 )

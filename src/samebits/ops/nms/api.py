@@ -11,7 +11,7 @@ from samebits.core.operands import Operand, deliver, receive, receive_boxes
 from samebits.core.options import ROTATED_FORMATS
 from samebits.ops.nms.params import MAX_BOXES, before_rounding, checked_options
 from samebits.runtime.backends import backends_of
-from samebits.runtime.entry import index_operator
+from samebits.runtime.entry import index_operator, shortened
 from samebits.runtime.forking import load
 
 backend_for = backends_of("samebits.ops.nms")
@@ -22,6 +22,7 @@ _FLOAT32, _INT64, _NO_LABELS = np.dtype("f4"), np.dtype("i8"), object()
 
 
 @index_operator
+@shortened
 def nms(
     boxes: Like[ArrayT],
     scores: ArrayLike,
@@ -66,6 +67,7 @@ def nms(
 
 
 @index_operator
+@shortened
 def batched_nms(
     boxes: Like[ArrayT],
     scores: ArrayLike,

@@ -18,8 +18,10 @@ ENGINE_SWITCHES: list[Switch] = [
     {"nms.cpu.engine": {"BUDGET": (0, 0)}},
     {"nms.cpu.engine": {"BUDGET": (3, 10), "BLOCK": 512}},
     {"nms.cuda.suppression": {"WARPS": 2, "SUPPRESSORS_PER_THREAD": 2, "MAX_PROGRAMS": 40}},
+    {"nms.cuda.suppression": {"MAX_SPLIT_PROGRAMS": 12}},
 ]
-ROUND_SWITCHES: list[Switch] = [
+SWITCHES: list[Switch] = [
+    *ENGINE_SWITCHES,
     {"nms.cpu.backend": {"BOXES_PER_THREAD": 20}, "nms.cpu.dealing": {"WORDS_PER_THREAD": 30}},
     {
         "nms.cpu.rounds": {
@@ -32,11 +34,8 @@ ROUND_SWITCHES: list[Switch] = [
             "PILED": 7,
         }
     },
-]
-_SWITCHES: list[Switch] = [
-    *ENGINE_SWITCHES,
-    *ROUND_SWITCHES,
     {"nms.cuda.ranking": {"MAX_BOXES_COUNTED": 0}},
+    {"nms.cuda.sorting": {"SHORTEST_RUN": 64, "LONGEST_RUN": 64, "FAN_IN": 4, "MAX_KEYS_MERGED": 5000}},
     {"nms.cuda.backend": {"MAX_LABELLED_BOXES_IN_ONE_SEGMENT": 0}},
     {"nms.cuda.backend": {"MAX_BOXES_WITHOUT_TREE": 8, "MAX_OUTPUT_WITHOUT_TREE": 20}},
     {"nms.cuda.pruning": {"MAX_BOXES_LEFT": 0}},
@@ -171,7 +170,7 @@ def _launches(labelled: bool, zeros: Zeros, box_type: str, score_type: str) -> I
     if labelled:
         calls = [(30_000, "iou"), (60_000, "ios") if float64 else (300, "iou")]
     else:
-        calls = [(300, "iou")] if float64 else [(30_000, "ios"), (60_000, "iou")]
+        calls = [(300, "iou")] if float64 else [(300_000, "ios"), (60_000, "iou")]
     formats = ["xyxy"] * len(calls)
     if labelled == float64:
         calls.append(calls[-1])
@@ -222,7 +221,7 @@ NMS = Samples(
     warmup=_warmup,
     launches=functools.partial(_launches, False),
     random=functools.partial(_random, False),
-    switches=_SWITCHES,
+    switches=SWITCHES,
 )
 BATCHED_NMS = Samples(
     cases=[
@@ -235,5 +234,5 @@ BATCHED_NMS = Samples(
     audit=functools.partial(_audit, True),
     launches=functools.partial(_launches, True),
     random=functools.partial(_random, True),
-    switches=_SWITCHES,
+    switches=SWITCHES,
 )

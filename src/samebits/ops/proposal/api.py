@@ -7,12 +7,13 @@ from samebits.core.operands import check_shape, deliver, receive
 from samebits.core.options import finite_numbers, flag
 from samebits.ops.proposal.params import base_reaches, proposal_params
 from samebits.runtime.backends import backends_of
-from samebits.runtime.entry import operator
+from samebits.runtime.entry import operator, replayed
 
 backend_for = backends_of("samebits.ops.proposal")
 
 
 @operator
+@replayed
 def proposal(
     cls_prob: ArrayLike,
     bbox_pred: ArrayLike,

@@ -17,6 +17,7 @@ _SWITCHES: list[Switch] = [
     {"soft_nms.cuda.graph": {"MAX_MEMBERS_WITHOUT_TREE": 64}},
     {"soft_nms.cuda.settling": {"PATIENCE": 2}},
     {"soft_nms.cuda.settling": {"NEIGHBOURS_AT_ONCE": 32, "PROGRAMS_PER_PROCESSOR": 1}},
+    {"soft_nms.cuda.settling": {"MEMBERS_PER_PROGRAM": 2}},
 ]
 
 

@@ -16,3 +16,9 @@ def size_of(bits: tl.tensor) -> tl.tensor:
     pairs = bits - (bits >> 1 & 0x5555_5555)
     fours = (pairs & 0x3333_3333) + (pairs >> 2 & 0x3333_3333)
     return (((fours + (fours >> 4)) & 0x0F0F_0F0F) * 0x0101_0101 >> 24).to(tl.int32)
+
+
+@triton.jit
+def highest_bit(bits: tl.tensor) -> tl.tensor:
+    """Its number, for a positive value of up to 2^24, which a float holds exactly."""
+    return (bits.to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 127

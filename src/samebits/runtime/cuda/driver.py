@@ -112,7 +112,7 @@ def settled(start: Start, grid: tuple[int, int], tensors: int, integers: list[in
     return restart
 
 
-def clear(device: int, address: int, size: int) -> None:
+def clear(device: int, size: int, address: int) -> None:
     """Zero `size` bytes, in the current stream of the current device."""
     stream = ctypes.c_void_p(_stream_of(device))
     _call(device, "cuMemsetD8Async", ctypes.c_void_p(address), 0, ctypes.c_size_t(size), stream)

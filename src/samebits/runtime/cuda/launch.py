@@ -58,6 +58,9 @@ class Kernel:
         Left alone, the assembler saves registers by waiting for each load before it starts the next. A kernel
         that must keep many in flight names the `registers` that a thread may use.
         """
+        if WATCHER.recording is not None:
+            Launch(self, grid, warps, integers, constants, registers)(*tensors)
+            return
         if INTERPRETED:
             self.function[grid](*tensors, *integers, *constants)
             return
@@ -84,6 +87,18 @@ class Kernel:
                 values.append(each)
         key = tuple(form)
         (self._variants.get(key) or self._variant(key, integers, len(values)))(grid, values)
+
+    def loaded(
+        self,
+        warps: int,
+        dtypes: Sequence[torch.dtype],
+        integers: Integers,
+        constants: tuple[Any, ...],
+        registers: int | None = None,
+    ) -> driver.Start:
+        """A variant on the current device, which takes addresses and flat integers of the form given here."""
+        count = len(dtypes) + sum(len(each) if isinstance(each, tuple) else 1 for each in integers)
+        return self._variant((driver.current_device(), warps, registers, constants, *dtypes), integers, count)
 
     def _variant(self, key: tuple[Any, ...], integers: Integers, parameters: int) -> driver.Start:
         device, warps, registers, constants, *dtypes = key
@@ -128,7 +143,11 @@ class Launch:
     def _launch_slowly(self, device: int, tensors: Sequence[torch.Tensor]) -> driver.Restart | None:
         """Returns the quick way, if there is one for the current device."""
         kernel, grid, warps, integers, constants, registers = self._arguments
-        kernel.launch(grid, warps, tensors, integers, constants, registers)
+        recording, WATCHER.recording = WATCHER.recording, None  # the caller notes this launch
+        try:
+            kernel.launch(grid, warps, tensors, integers, constants, registers)
+        finally:
+            WATCHER.recording = recording
         variant = kernel._variants.get(
             (device, warps, registers, constants, *(each.dtype for each in tensors))
         )

@@ -1,15 +1,33 @@
 """Memory that comes cheaper than by PyTorch's usual calls."""
 
 import ctypes
+import functools
 import math
+from typing import Any
 
 import torch
 
 from samebits.runtime.cuda import driver
 from samebits.runtime.cuda.launch import INTERPRETED
+from samebits.runtime.replay import WATCHER
 
 _EMPTY = -1
 _LOOKS = range(600)  # about as long as a small call's kernels take
+
+
+# Inductor's: it takes a shape, strides and a type, and allocates on the current device.
+empty_here: Any = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+
+
+def scratch(like: torch.Tensor, size: int, dtype: torch.dtype = torch.int64) -> torch.Tensor:
+    """`like.new_empty` in one dimension. In a call that is replayed, only launches may touch it."""
+    device = like.get_device()
+    if device < 0 or device != driver.current_device():
+        return like.new_empty(size, dtype=dtype)
+    tensor = empty_here((size,), (1,), dtype)
+    if WATCHER.recording is not None:
+        WATCHER.recording.allocated(tensor, functools.partial(empty_here, (size,), (1,), dtype))
+    return tensor
 
 
 def unfilled(like: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> torch.Tensor:
@@ -25,8 +43,15 @@ def clear_start(words: torch.Tensor, count: int) -> None:
     """Zero the first `count` of some int64 words."""
     if INTERPRETED or (device := words.get_device()) != driver.current_device():
         words[:count].zero_()
-    else:
-        driver.clear(device, words.data_ptr(), 8 * count)
+        return
+    driver.clear(device, 8 * count, words.data_ptr())
+    if WATCHER.recording is not None:
+        WATCHER.recording.launched([words], functools.partial(driver.clear, device, 8 * count))
+
+
+def read_count(counts: torch.Tensor, place: int) -> int:
+    """Wait for one that many programs add to, which none of them can report."""
+    return int(counts[place])
 
 
 class Mailbox:

@@ -26,9 +26,7 @@ def detect(
         allocators = result_allocators(params, shape[0], boxes.dtype, scores.dtype)
         return tuple(new(scores).fill_(fill) for new, fill in zip(allocators, (0, 0, -1, -1, 0), strict=True))
 
-    loader = box_source(
-        boxes[:, :, 1:] if params.first_class and boxes.ndim == 4 else boxes, params.fmt, sizes
-    )
+    loader = box_source(boxes, params.fmt, sizes, params.first_class)
     originals, way = (boxes, _STAYING) if scaling is None else _way_back(loader, scaling)
     dtypes = boxes.dtype, scores.dtype, loader.sizes.dtype, originals.dtype
     plan = plan_for(params, shape, scores.stride(), loader[2:], way, dtypes)

@@ -16,6 +16,7 @@ _corners, _clip = map(compiled, (coding.corners, coding.clip))
 
 
 class Layout(NamedTuple):
+    start: int  # in the tensor
     image_stride: int
     anchor_stride: int
     class_stride: int
@@ -53,10 +54,13 @@ def clipping_of(sizes: ImageSizes, stand_in: torch.Tensor) -> tuple[torch.Tensor
     return sizes, ClipParams(1, 1, *(0, *sizes.stride())[-2:])
 
 
-def box_source(boxes: torch.Tensor, fmt: int = 0, sizes: ImageSizes = None) -> BoxSource:
+def box_source(
+    boxes: torch.Tensor, fmt: int = 0, sizes: ImageSizes = None, first_class: int = 0
+) -> BoxSource:
     """`boxes` is (B, A, N) or (B, A, C, N). Columns after those of a box are ignored."""
     strides, (tensor, clipping) = boxes.stride(), clipping_of(sizes, boxes)
-    layout = Layout(strides[0], strides[1], strides[2] if len(strides) == 4 else 0, strides[-1], fmt)
+    class_stride = strides[2] if len(strides) == 4 else 0
+    layout = Layout(first_class * class_stride, strides[0], strides[1], class_stride, strides[-1], fmt)
     return BoxSource(boxes, tensor, layout, clipping)
 
 
@@ -86,7 +90,7 @@ def clipped(ends: tl.tuple, limit: tl.tensor, clipping: tl.tuple) -> tl.tuple:
 def address_of(loader: tl.tuple, anchors: tl.tensor, labels: tl.tensor) -> tl.tensor:
     """Of a box's first number, in the image that the second axis of the launch grid names."""
     boxes, _, layout, _ = loader
-    first = boxes + tl.program_id(1).to(tl.int64) * layout.image_stride
+    first = boxes + layout.start + tl.program_id(1).to(tl.int64) * layout.image_stride
     return first + labels.to(tl.int64) * layout.class_stride + anchors.to(tl.int64) * layout.anchor_stride
 
 

@@ -13,10 +13,11 @@ import torch
 import triton
 import triton.language as tl
 
-from samebits.runtime.cuda.memory import clear_start
+from samebits.runtime.cuda.memory import clear_start, scratch
 
 _COUNT_WORDS = 16  # a cache line for each image's atomic additions
 _COUNT_STRIDE = tl.constexpr(_COUNT_WORDS)
+_LAST = tl.constexpr(2**63 - 1)  # the word of a masked entry
 
 
 class Candidates(NamedTuple):
@@ -27,7 +28,7 @@ class Candidates(NamedTuple):
 
 
 def new_candidates(images: int, capacity: int, int64_keys: bool, like: torch.Tensor) -> Candidates:
-    lists = like.new_empty(images * (_COUNT_WORDS + (2 * capacity << int64_keys)), dtype=torch.int64)
+    lists = scratch(like, images * (_COUNT_WORDS + (2 * capacity << int64_keys)))
     clear_start(lists, images * _COUNT_WORDS)
     return Candidates(lists, images, capacity, int64_keys)
 
@@ -49,9 +50,9 @@ def read_entries(
 ) -> tl.tuple:
     """The word that orders an entry, and its index."""
     if INT64_KEYS:
-        word, index = tl.load(entries + 2 * places, mask, 0), tl.load(entries + 2 * places + 1, mask, 0)
+        word, index = tl.load(entries + 2 * places, mask, _LAST), tl.load(entries + 2 * places + 1, mask, 0)
     else:
-        word = tl.load(entries + places, mask, 0)
+        word = tl.load(entries + places, mask, _LAST)
         index = word
     return word, index.to(tl.int32)
 
@@ -72,8 +73,8 @@ def comes_before(
     word, index = read_entries(entries, places, mask, INT64_KEYS)
     before = word < own[0]
     if INT64_KEYS:
-        before |= (word == own[0]) & (index < own[1])
-    return before & mask
+        before |= (word == own[0]) & (index < own[1]) & mask
+    return before
 
 
 @triton.jit

@@ -34,6 +34,7 @@ from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 
 FAN_IN = 32  # a multiple of 4, and a power of two
 MERGING_BLOCK = 128
+COUNTING_BLOCK, COUNTING_CHUNK, COUNTING_WARPS, MAX_COUNTING_PROGRAMS = 16, 128, 4, 1056
 MAX_ENTRIES_AT_ONCE = 2**18  # about what an H100 has threads for; programs loop over the rest
 
 _from_xyxy, _from_pixels = map(compiled, (iou.from_xyxy, nms_formulas.from_pixels))
@@ -81,8 +82,10 @@ def select(
 
 @functools.lru_cache(maxsize=256)
 def sorting_of(images: int, capacity: int, int64_keys: bool, top_k: int) -> Sorting:
-    at_once, run, which = min(capacity, blocks(MAX_ENTRIES_AT_ONCE, images)), FAN_IN * FAN_IN, 0
-    steps = [Launch(_sort_tiles, (blocks(at_once, run), images), 32, (capacity,), (int64_keys, FAN_IN))]
+    at_once, run, which = min(capacity, blocks(MAX_ENTRIES_AT_ONCE, images)), FAN_IN * FAN_IN, 1
+    block, chunk = min(COUNTING_BLOCK, run), min(COUNTING_CHUNK, run)
+    grid = min(blocks(at_once, block), blocks(MAX_COUNTING_PROGRAMS, images)), images
+    steps = [Launch(_sort_tiles, grid, COUNTING_WARPS, (capacity,), (int64_keys, run, block, chunk))]
 
     grid, constants = (blocks(at_once, MERGING_BLOCK), images), (int64_keys, FAN_IN, MERGING_BLOCK)
     while run * FAN_IN < capacity:
@@ -140,9 +143,11 @@ def merge(
     while first_step > tl.minimum(length, count):
         first_step >>= 1
 
-    ahead = tl.zeros_like(places)
+    length_of_all = tl.minimum(run * FAN_IN, count - (start & -(run * FAN_IN)))
+    ahead = tl.where(length_of_all > run, 0, places - group)  # a single run needs no search
     # Each step of a search waits for a load, so four go side by side.
-    for offset in range(0, tl.minimum(run * FAN_IN, count - (start & -(run * FAN_IN))), 4 * run):
+    offset = tl.where(length_of_all > run, 0, length_of_all)
+    while offset < length_of_all:
         starts = group + offset, group + offset + run, group + offset + 2 * run, group + offset + 3 * run
         a, b, c, d = starts
         step = first_step
@@ -153,21 +158,32 @@ def merge(
             d = _search_step(search, d, starts[3] + length, step, INT64_KEYS)
             step >>= 1
         ahead += (a - starts[0]) + (b - starts[1]) + (c - starts[2]) + (d - starts[3])
+        offset += 4 * run
+        if (offset < length_of_all) & (offset >= top_k):
+            offset = tl.where(tl.min(tl.where(mask, ahead, top_k)) < top_k, offset, length_of_all)
     return own, group + ahead, mask & (ahead < top_k)
 
 
 @Kernel
 def _sort_tiles(
-    lists: tl.tensor, capacity: tl.tensor, INT64_KEYS: tl.constexpr, FAN_IN: tl.constexpr
+    lists: tl.tensor,
+    capacity: tl.tensor,
+    INT64_KEYS: tl.constexpr,
+    RUN: tl.constexpr,
+    BLOCK: tl.constexpr,
+    CHUNK: tl.constexpr,
 ) -> None:
-    """The first two merges stay within a program, and end in the list that they began in."""
-    count, size = read_count(lists), tl.full((), FAN_IN * FAN_IN, tl.int32)
-    for start in range(tl.program_id(0) * size, count, tl.num_programs(0) * size):
-        for which in tl.static_range(2):
-            source, run = list_of(lists, capacity, which, INT64_KEYS), size // FAN_IN ** (2 - which)
-            entry, places, mask = merge(source, count, start, run, size, INT64_KEYS, FAN_IN, FAN_IN * FAN_IN)
-            write_entries(list_of(lists, capacity, 1 - which, INT64_KEYS), places, entry, mask, INT64_KEYS)
-            tl.debug_barrier()
+    """From the first list into runs in the second, by counting the entries before each."""
+    count, source = read_count(lists), list_of(lists, capacity, 0, INT64_KEYS)
+    for start in range(tl.program_id(0) * BLOCK, count, tl.num_programs(0) * BLOCK):
+        places, first = start + tl.arange(0, BLOCK), start & -RUN
+        word, index = read_entries(source, places, places < count, INT64_KEYS)
+        ahead, own = tl.zeros((BLOCK, CHUNK), tl.int32), (word[:, None], index[:, None])
+        for chunk in range(first, tl.minimum(first + RUN, count), CHUNK):
+            others = chunk + tl.arange(0, CHUNK)[None, :]
+            ahead += comes_before(source, others, others < count, own, INT64_KEYS).to(tl.int32)
+        target = list_of(lists, capacity, 1, INT64_KEYS)
+        write_entries(target, first + tl.sum(ahead, 1), (word, index), places < count, INT64_KEYS)
 
 
 @Kernel

@@ -5,18 +5,19 @@ import triton
 import triton.language as tl
 
 from samebits.ops.merge_boxes import formulas
-from samebits.ops.merge_boxes.cuda.joining import flipped, join
+from samebits.ops.merge_boxes.cuda.joining import flipped, join, score_of
 from samebits.ops.merge_boxes.params import MergeParams
 from samebits.ops.nms.cuda.backend import nms
+from samebits.ops.nms.cuda.sorting import sort_keys
 from samebits.ops.nms.params import EVERY_KEY
 from samebits.runtime.cuda.formulas import compiled
-from samebits.runtime.cuda.inputs import read_number
+from samebits.runtime.cuda.inputs import key_of, read_number
 from samebits.runtime.cuda.launch import Kernel, blocks
+from samebits.runtime.cuda.memory import scratch
 from samebits.runtime.cuda.outputs import write_number
 
-MAX_SHORT_GROUPS = 2**15  # up to this many, their numbers sort as int16, in fewer passes
 HULL_BLOCK, MEAN_BLOCK = 256, 32
-MEMBERS_AT_ONCE = 8  # their loads are in flight together
+MEMBERS_AT_ONCE = 16  # their loads are in flight together
 
 _weight_of, _moment_of, _weighted_mean = map(
     compiled, (formulas.weight_of, formulas.moment_of, formulas.weighted_mean)
@@ -27,25 +28,24 @@ def merge_boxes(
     boxes: torch.Tensor, scores: torch.Tensor, labels: torch.Tensor | None, params: MergeParams
 ) -> tuple[torch.Tensor, ...]:
     size = scores.shape[0]
-    groups = boxes.new_full((size,), -1, dtype=torch.int64)
-    kept = nms(boxes, scores, labels, params.float64, params.test, EVERY_KEY, size)
-    hulls = join(boxes, labels, kept, groups, params) if size else groups
-    count = kept.shape[0]
+    claims = scratch(boxes, size)
+    kept = nms(boxes, scores, labels, params.float64, params.test, EVERY_KEY, size, claims=claims)
+    groups, count = scratch(boxes, size), kept.shape[0]
+    found = join(boxes, kept, claims, groups, params) if size else groups
     merged = boxes.new_empty(count, 4, dtype=boxes.dtype if boxes.is_floating_point() else torch.float64)
-    best = scores.new_empty(count)
+    best = scratch(scores, count, scores.dtype)
     tensors, integers = (merged, best, kept, scores), (count, scores.stride()[0])
     if size and params.weighted:
-        by_group = groups.to(torch.int16 if count <= MAX_SHORT_GROUPS else torch.int32).sort(stable=True)
         _write_means.launch(
             (blocks(4 * count, MEAN_BLOCK), 1),
             1,
-            (*tensors, boxes, *by_group),
+            (*tensors, boxes, *sort_keys(found, EVERY_KEY)),
             (*integers, size, size.bit_length(), boxes.stride()),
             (MEAN_BLOCK, MEMBERS_AT_ONCE),
-            128,
+            168,
         )
     elif size:
-        _write_hulls.launch((blocks(4 * count, HULL_BLOCK), 1), 8, (*tensors, hulls), integers, (HULL_BLOCK,))
+        _write_hulls.launch((blocks(4 * count, HULL_BLOCK), 1), 8, (*tensors, found), integers, (HULL_BLOCK,))
     return merged, best, kept, groups
 
 
@@ -83,7 +83,7 @@ def _write_means(
     kept: tl.tensor,
     scores: tl.tensor,
     boxes: tl.tensor,
-    sorted_groups: tl.tensor,
+    sorted_keys: tl.tensor,
     sorted_rows: tl.tensor,
     count: tl.tensor,
     score_stride: tl.tensor,
@@ -99,22 +99,21 @@ def _write_means(
     own = read_number(sides + rows * box_strides[0], mask).to(tl.float64)
     _copy_scores(best + groups, scores + rows * score_stride, mask & (places % 4 == 0))
 
-    seats = tl.zeros_like(places)
+    seats, key = tl.zeros_like(places), key_of(score_of(groups))
     for step in range(size_bits.to(tl.int32)):
         ahead = seats + (1 << (size_bits - 1 - step)).to(tl.int32)
-        is_before = tl.load(sorted_groups + ahead - 1, ahead <= size, 0) < groups
+        is_before = tl.load(sorted_keys + ahead - 1, ahead <= size, 0) < key
         seats = tl.where(is_before & (ahead <= size), ahead, seats)
 
     moments, weights, goes_on = tl.zeros_like(own), tl.zeros_like(own), mask
     while tl.max(goes_on.to(tl.int32)) != 0:
         for member in tl.static_range(MEMBERS):
-            is_there = seats + member < size
-            goes_on &= tl.load(sorted_groups + seats + member, is_there, -1) == groups
-            row = tl.load(sorted_rows + seats + member, is_there, 0)
-            weight = _weight_of(read_number(scores + row * score_stride, goes_on).to(tl.float64))
-            moment = _moment_of(
-                read_number(sides + row * box_strides[0], goes_on).to(tl.float64), own, weight
-            )
-            moments, weights = moments + tl.where(goes_on, moment, 0.0), weights + weight
+            seat = tl.minimum(seats + member, size - 1)  # no load waits to learn if it is needed
+            row = tl.load(sorted_rows + seat)
+            goes_on &= (tl.load(sorted_keys + seat) == key) & (seats + member < size)
+            weight = _weight_of(read_number(scores + row * score_stride, True).to(tl.float64))
+            moment = _moment_of(read_number(sides + row * box_strides[0], True).to(tl.float64), own, weight)
+            moments += tl.where(goes_on, moment, 0.0)
+            weights += tl.where(goes_on, weight, 0.0)
         seats += MEMBERS
     write_number(merged + places, _weighted_mean(own, moments, weights), mask)

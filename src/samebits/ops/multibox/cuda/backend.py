@@ -7,9 +7,10 @@ from samebits.ops.heads.cuda import classes
 from samebits.ops.heads.cuda.box_loading import box_source
 from samebits.ops.heads.cuda.candidates import append, new_candidates
 from samebits.ops.heads.cuda.selection import open_selected, select
+from samebits.ops.layers.cuda.results import allocator
 from samebits.ops.multibox import formulas
 from samebits.ops.multibox.params import MultiboxParams, PriorParams
-from samebits.ops.nms.cuda.suppression import was_kept
+from samebits.ops.nms.cuda.verdicts import was_kept
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_coordinates
 from samebits.runtime.cuda.launch import Kernel, blocks
@@ -49,7 +50,7 @@ def multibox_detection(
         return scores.new_full((images, size, 6), -1, dtype=number)
 
     candidates = new_candidates(images, size, params.scoring.float64, scores)
-    corners = scores.new_empty(images, size, 4, dtype=number)
+    corners = allocator((images, size, 4), number)(scores)
     strides = *deltas.stride(), *anchors.stride()[1:]
     image_stride, class_stride, anchor_stride = scores.stride()
     layout, dense = classes.describe(  # without the background
@@ -65,7 +66,7 @@ def multibox_detection(
     if not params.runs_nms:  # the ranking is still wanted, and the engine stops at its first box
         selection = selection._replace(limit=1)
     selected = select(candidates, box_source(corners), class_count - 1, selection, params.float64)
-    result = corners.new_empty(images, size, 6)
+    result = allocator((images, size, 6), number)(scores)
     _write_rows.launch(
         (blocks(size, WRITING_BLOCK), images),
         8,

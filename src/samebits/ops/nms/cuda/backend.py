@@ -6,13 +6,13 @@ from samebits.ops.nms.cuda import ranking
 from samebits.ops.nms.cuda.box_table import SHAPES, BoxTable, rows_of
 from samebits.ops.nms.cuda.formats import read_again
 from samebits.ops.nms.cuda.label_segments import merge_kept, rank_labels
-from samebits.ops.nms.cuda.pruning import prune
+from samebits.ops.nms.cuda.pruning import through_tree
 from samebits.ops.nms.cuda.ranking import rank_all
 from samebits.ops.nms.cuda.suppression import suppress
 from samebits.ops.nms.formulas import IOU
 from samebits.ops.nms.params import EVERY_KEY, KeyRange, OverlapThreshold
 from samebits.runtime.cuda.launch import INTERPRETED, rehearsing
-from samebits.runtime.cuda.memory import mailbox
+from samebits.runtime.cuda.memory import mailbox, scratch
 
 # The break-evens on an H100. Giving labels segments of their own spares most pairs, but costs a sort and a
 # merge. The tree costs about 1 ms, and cannot stop at a limit as the engine does.
@@ -30,7 +30,9 @@ def nms(
     passing: KeyRange,
     limit: int,
     fmt: str = "xyxy",
+    claims: torch.Tensor | None = None,
 ) -> torch.Tensor:
+    """`claims` is for a call in which all pass, with no limit. See `suppress`."""
     if limit == 0:
         return boxes.new_empty(0, dtype=torch.int64)
     size, inputs = scores.shape[0], (boxes, scores, labels, float64, passing, SHAPES.get(fmt, 0))
@@ -38,15 +40,16 @@ def nms(
         table = read_again(rank_all(*inputs), boxes, fmt)
         table.longest = MAX_BOXES_WITHOUT_TREE  # the best of them often settle the matter
         few_pass = passing != EVERY_KEY and rows_of(table)[0][table.longest].item() < 0
-        if few_pass or limit <= MAX_OUTPUT_WITHOUT_TREE:
+        if few_pass or limit <= min(MAX_OUTPUT_WITHOUT_TREE, size - 1):
             kept = _kept(table, test, limit)
             if few_pass or len(kept) == limit:
                 return kept
-        return _through_tree(table, test)[:limit]
+        return through_tree(table, test, limit, claims)
     if labels is None or size <= MAX_LABELLED_BOXES_IN_ONE_SEGMENT:
-        return _kept(read_again(rank_all(*inputs), boxes, fmt), test, limit)
-    table, seats = rank_labels(boxes, scores, labels, *inputs[3:])
-    return _kept(read_again(table, boxes, fmt), test, limit, seats)
+        table = rank_all(*inputs)
+    else:
+        table = rank_labels(boxes, scores, labels, *inputs[3:])
+    return _kept(read_again(table, boxes, fmt), test, limit, claims)
 
 
 def rehearse(capability: int) -> None:
@@ -63,24 +66,14 @@ def rehearse(capability: int) -> None:
 
 
 def _kept(
-    table: BoxTable, test: OverlapThreshold, limit: int, seats: torch.Tensor | None = None
+    table: BoxTable, test: OverlapThreshold, limit: int, claims: torch.Tensor | None = None
 ) -> torch.Tensor:
     device = table.words.get_device()
-    kept, count = table.words.new_empty(limit if seats is None else table.columns), mailbox(device)
-    if seats is None:
-        suppress(table, test, limit, kept, count.address)
+    if table.segments == 1:
+        kept, count = scratch(table.words, limit), mailbox(device)
+        suppress(table, test, limit, kept, count.address, claims)
     else:
-        suppress(table, test, limit, kept)
-        merge_kept(table, seats, limit, kept, count.address)
+        suppress(table, test, limit, sources := scratch(table.words, table.columns), 0, claims)
+        kept, count = scratch(table.words, limit), mailbox(device)
+        merge_kept(table, sources, limit, kept, count.address)
     return kept.resize_(count.collect(device))  # shrinking copies nothing
-
-
-def _through_tree(table: BoxTable, test: OverlapThreshold) -> torch.Tensor:
-    (is_kept, ranks), (sources, labels, numbers) = prune(table, test), rows_of(table)
-    if len(ranks):
-        labels = None if labels is None else labels[ranks]
-        rest = rank_all(numbers.T[ranks], -ranks, labels, table.float64, EVERY_KEY, table.shape)
-        order, _, rest_numbers = rows_of(rest)
-        rest_numbers[4:] = numbers[4:, ranks[order]]  # what does not follow from the corners
-        is_kept.index_fill_(0, ranks[_kept(rest, test, len(ranks))], True)
-    return sources[is_kept]

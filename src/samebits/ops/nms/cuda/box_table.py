@@ -2,7 +2,7 @@
 
 A table is cut into segments that never interact, each a run of columns in rank order. First comes a header
 for each segment, then these rows: source (int64, -1 for a box that takes no part; those come last in their
-segment), verdicts (see `suppression`), label key (int64, only if labelled), and x1, y1, x2, y2, area in the
+segment), verdicts (see `verdicts`), label key (int64, only if labelled), and x1, y1, x2, y2, area in the
 type of the arithmetic. For rotated boxes those are the hull, and the ten rows of the shape follow.
 
 In the launch grid of a kernel that uses a table, the second axis is as long as there are segments.
@@ -15,10 +15,11 @@ import triton
 import triton.language as tl
 
 from samebits.ops.box_iou.cuda import rotated_boxes
+from samebits.runtime.cuda.memory import scratch
 
 TILE = 32  # boxes whose verdicts share a word
 HEADER_WORDS = 16  # a cache line for each segment's atomic additions
-TICKETS, COUNT, _OFFSET, _SIZE = map(tl.constexpr, range(4))
+TICKETS, COUNT, FRONTIER, _OFFSET, _SIZE = map(tl.constexpr, range(5))
 UPRIGHT, RECTANGLES, QUADRILATERALS = map(tl.constexpr, range(3))
 SHAPES = {"cxcywhr": RECTANGLES.value, "xywhr": RECTANGLES.value, "xyxyxyxy": QUADRILATERALS.value}
 _TILE, _HEADER_WORDS = tl.constexpr(TILE), tl.constexpr(HEADER_WORDS)
@@ -45,10 +46,13 @@ def new_table(
     shape: int = 0,
 ) -> BoxTable:
     """Any `shape` but upright needs `float64`."""
-    numbers = (rotated_boxes.ROWS if shape else 5) * columns
-    size = segments * HEADER_WORDS + (2 + labelled) * columns + (numbers if float64 else (numbers + 1) // 2)
-    words = like.new_empty(size, dtype=torch.int64)
+    words = scratch(like, words_for(segments, columns, float64, labelled, shape))
     return BoxTable(words, segments, columns, longest, float64, labelled, shape)
+
+
+def words_for(segments: int, columns: int, float64: bool, labelled: bool, shape: int) -> int:
+    numbers = (rotated_boxes.ROWS if shape else 5) * columns
+    return segments * HEADER_WORDS + (2 + labelled) * columns + (numbers if float64 else (numbers + 1) // 2)
 
 
 def rows_of(table: BoxTable) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor]:
@@ -125,7 +129,7 @@ def put(
     """An entry is a box of `formulas.iou` followed by its label key."""
     sources, labels, coordinates, _, pitch = segment
     tl.store(sources + ranks, source, mask)
-    tl.store(verdicts_of(segment, ranks), 0, mask & (ranks % _TILE == 0))
+    tl.store(sources + pitch + ranks, 0, mask)
     for row in tl.static_range(5):
         tl.store(coordinates + row * pitch + ranks, entry[row], mask)
     if LABELLED:

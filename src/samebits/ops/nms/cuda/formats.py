@@ -16,7 +16,7 @@ _from_xyxy = compiled(iou.from_xyxy)
 
 
 def read_again(table: BoxTable, boxes: torch.Tensor, fmt: str) -> BoxTable:
-    """The table's sources are rows of `boxes`, and its segments leave no column out."""
+    """The table's sources end in 32-bit rows of `boxes`, and its segments leave no column out."""
     if fmt != "xyxy":
         _read_again.launch(
             (blocks(table.columns, BLOCK), 1),
@@ -42,7 +42,7 @@ def _read_again(
 ) -> None:
     columns = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     sources, _, numbers, _, _ = locate(header_of(words, segments - 1), size, 0, size, FLOAT64, LABELLED)
-    rows = tl.load(sources + columns, columns < size, -1)
+    rows = tl.load(sources + columns, columns < size, -1).to(tl.int32)
     if FORMAT == "xywh" or FORMAT == "cxcywh":
         x1, y1, x2, y2, _ = read_box(boxes, rows, strides[0], strides[1], rows >= 0, FORMAT, FLOAT64)
         box = _from_xyxy(x1, y1, x2, y2)

@@ -1,24 +1,31 @@
 """Hashes labels into segments that the NMS engine takes side by side, and merges what those keep.
 
-Labels that share a segment are still told apart. A box's *seat* is its column, times the size of a tile, plus
-its place in that tile.
+Labels that share a segment are still told apart. A source is a box's rank among all, above its 32-bit row.
 """
 
 import torch
 import triton
 import triton.language as tl
 
-from samebits.ops.nms.cuda.box_table import TILE, BoxTable, locate, new_table, write_header
-from samebits.ops.nms.cuda.ranking import copy_entries, sort_keys
-from samebits.ops.nms.cuda.suppression import was_kept
+from samebits.ops.nms.cuda.box_table import (
+    COUNT,
+    BoxTable,
+    header_of,
+    locate,
+    new_table,
+    read_header,
+    write_header,
+)
+from samebits.ops.nms.cuda.ranking import copy_entries
+from samebits.ops.nms.cuda.sorting import sort_keys
 from samebits.ops.nms.params import KeyRange
+from samebits.runtime.cuda.bit_sets import highest_bit
 from samebits.runtime.cuda.inputs import hashed, passes, read_key
-from samebits.runtime.cuda.launch import Kernel
+from samebits.runtime.cuda.launch import Kernel, blocks
+from samebits.runtime.cuda.memory import scratch
 
-BLOCK = 4096
+BLOCK, MERGING_BLOCK = 1024, 32
 BUCKET_BITS = 5
-
-_TILE = tl.constexpr(TILE)
 
 
 def rank_labels(
@@ -28,32 +35,58 @@ def rank_labels(
     float64: bool,
     passing: KeyRange,
     shape: int = 0,
-) -> tuple[BoxTable, torch.Tensor]:
-    """The table, whose sources are rows, and the seat of each rank."""
+) -> BoxTable:
     size, (keys, order) = scores.shape[0], sort_keys(scores, passing)
-    table = new_table(1 << BUCKET_BITS, size, size, float64, True, boxes, shape)
+    grid, label_stride = (blocks(size, BLOCK), 1 << BUCKET_BITS), labels.stride()[0]
+    counts = scratch(keys, grid[0] * grid[1], torch.int32)
+    _count_members.launch(grid, 8, (counts, labels, order), (size, label_stride), (BUCKET_BITS, BLOCK))
+    table = new_table(grid[1], size, size, float64, True, boxes, shape)
     _split_sorted.launch(
-        (1, table.segments),
-        32,
-        (table.words, boxes, labels, keys, order),
-        (size, passing, boxes.stride(), labels.stride()[0]),
+        grid,
+        8,
+        (table.words, boxes, labels, keys, order, counts),
+        (size, passing, boxes.stride(), label_stride),
         (float64, BUCKET_BITS, BLOCK),
     )
-    return table, keys
+    return table
 
 
-def merge_kept(table: BoxTable, seats: torch.Tensor, limit: int, kept: torch.Tensor, report: int) -> None:
-    """Write up to `limit` kept rows, best first, and their number to the address `report`."""
-    integers = table.columns, limit, report
-    _merge_kept.launch((1, table.segments), 32, (table.words, seats, kept), integers, (BLOCK,))
+def merge_kept(table: BoxTable, sources: torch.Tensor, limit: int, kept: torch.Tensor, report: int) -> None:
+    """From the engine's `sources`, write up to `limit` rows, best first, and their number to `report`."""
+    grid = blocks(min(table.columns, limit * table.segments), MERGING_BLOCK), 1
+    _merge_kept.launch(
+        grid, 8, (kept, table.words, sources), (limit, report), (table.segments, MERGING_BLOCK)
+    )
 
 
 @triton.jit
-def _bucket(
-    labels: tl.tensor, rows: tl.tensor, stride: tl.tensor, mask: tl.tensor, BITS: tl.constexpr
-) -> tl.tensor:
-    """Masked rows are in no bucket."""
-    return tl.where(mask, hashed(read_key(labels, rows, stride, mask), BITS), 2**BITS)
+def _members(
+    labels: tl.tensor,
+    stride: tl.tensor,
+    order: tl.tensor,
+    size: tl.tensor,
+    BITS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> tl.tuple:
+    """The program's ranks, their rows, and which are in its segment."""
+    ranks = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    rows = tl.load(order + ranks, ranks < size, 0)
+    bucket = hashed(read_key(labels, rows, stride, ranks < size), BITS)
+    return ranks, rows, (ranks < size) & (bucket == tl.program_id(1))
+
+
+@Kernel
+def _count_members(
+    counts: tl.tensor,
+    labels: tl.tensor,
+    order: tl.tensor,
+    size: tl.tensor,
+    label_stride: tl.tensor,
+    BITS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    member = _members(labels, label_stride, order, size, BITS, BLOCK)[2]
+    tl.store(counts + tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), tl.sum(member.to(tl.int32)))
 
 
 @Kernel
@@ -63,6 +96,7 @@ def _split_sorted(
     labels: tl.tensor,
     keys: tl.tensor,
     order: tl.tensor,
+    counts: tl.tensor,
     size: tl.tensor,
     passing: tl.tuple,
     box_strides: tl.tuple,
@@ -71,54 +105,50 @@ def _split_sorted(
     BITS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Each program reads all labels twice: to find where its segment starts, and to fill it in rank order.
-
-    Seats take the place of the keys.
-    """
-    bucket, lanes = tl.program_id(1), tl.arange(0, BLOCK)
-    earlier = tl.zeros_like(lanes)
-    for start in range(0, size, BLOCK):
-        earlier += (_bucket(labels, lanes + start, label_stride, lanes + start < size, BITS) < bucket).to(
-            tl.int32
-        )
-    offset = tl.sum(earlier)
-
+    ranks, rows, member = _members(labels, label_stride, order, size, BITS, BLOCK)
+    lanes, first = tl.arange(0, BLOCK), tl.program_id(1) * tl.num_programs(0)
+    in_others, in_own = tl.zeros_like(lanes), tl.zeros_like(lanes)
+    for start in range(0, first + tl.program_id(0), BLOCK):
+        count = tl.load(counts + start + lanes, start + lanes < first + tl.program_id(0), 0)
+        in_others += tl.where(start + lanes < first, count, 0)
+        in_own += tl.where(start + lanes < first, 0, count)
+    offset, before, flags = tl.sum(in_others), tl.sum(in_own), member.to(tl.int32)
+    if tl.program_id(0) == tl.num_programs(0) - 1:
+        write_header(words, offset, before + tl.sum(flags))
     segment, inputs = (
         locate(words, size, offset, size, FLOAT64, True),
         (boxes, box_strides, labels, label_stride),
     )
-    count = tl.zeros_like(offset)
-    for start in range(0, size, BLOCK):
-        ranks = lanes + start
-        rows = tl.load(order + ranks, ranks < size, 0)
-        member = _bucket(labels, rows, label_stride, ranks < size, BITS) == bucket
-        places = count + tl.cumsum(member.to(tl.int32), 0) - 1
-        sources = tl.where(passes(tl.load(keys + ranks, member, 0), passing), rows, -1)
-        copy_entries(segment, places, member, inputs, rows, sources, FLOAT64, True)
-        count += tl.sum(member.to(tl.int32))  # whose barrier also puts every load of a key before its store
-        tl.store(keys + ranks, (offset + places) * _TILE + places % _TILE, member)
-    write_header(words, offset, count)
+    takes_part = passes(tl.load(keys + ranks, member, 0), passing)
+    sources = tl.where(takes_part, ranks.to(tl.int64) << 32 | rows, -1)
+    copy_entries(segment, before + tl.cumsum(flags, 0) - 1, member, inputs, rows, sources, FLOAT64, True)
 
 
 @Kernel
 def _merge_kept(
-    words: tl.tensor,
-    seats: tl.tensor,
     kept: tl.tensor,
-    size: tl.tensor,
+    words: tl.tensor,
+    sources: tl.tensor,
     limit: tl.tensor,
     report: tl.tensor,
+    SEGMENTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """The first program does it all. A verdict that the limit cut off comes too late to be written."""
-    start, count = tl.where(tl.program_id(1) == 0, 0, size).to(tl.int32), tl.zeros((), tl.int32)
-    while (start < size) & (count < limit):
-        ranks = start + tl.arange(0, BLOCK)
-        seat = tl.load(seats + ranks, ranks < size, 0).to(tl.int32)
-        tile = locate(words, size, seat // _TILE - seat % _TILE, size, False, True)
-        is_kept = was_kept(tile, seat % _TILE, ranks < size)
-        places = count + tl.cumsum(is_kept.to(tl.int32), 0) - 1
-        tl.store(kept + places, tl.load(tile[0] + seat % _TILE, is_kept), is_kept)
-        start, count = start + BLOCK, count + tl.sum(is_kept.to(tl.int32))
-    if tl.program_id(1) == 0:
-        tl.store(report.to(tl.int64).to(tl.pointer_type(tl.int64)), tl.minimum(count, limit))
+    """A source's place is the number of lesser ones, found by a binary search of each segment's."""
+    headers = header_of(words, tl.arange(0, SEGMENTS))
+    offsets, sizes = read_header(headers)
+    counts = tl.load(headers + COUNT).to(tl.int32)
+    total, numbers = tl.sum(counts), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    if tl.program_id(0) == 0:
+        tl.store(report.to(tl.int64).to(tl.pointer_type(tl.int64)), tl.minimum(total, limit))
+    if tl.program_id(0) * BLOCK < total:
+        is_past = tl.cumsum(counts, 0)[None, :] <= numbers[:, None]
+        gaps = tl.sum(tl.where(is_past, (sizes - counts)[None, :], 0), 1)
+        own = tl.load(sources + numbers + gaps, numbers < total, 0)
+        found, step = tl.zeros((BLOCK, SEGMENTS), tl.int32), 1 << highest_bit(tl.max(counts))
+        while step > 0:
+            exists = found + step <= counts[None, :]
+            other = tl.load(sources + offsets[None, :] + (found + step - 1), exists, 0)
+            found, step = found + tl.where(exists & (other < own[:, None]), step, 0), step >> 1
+        places = tl.sum(found, 1)
+        tl.store(kept + places, own.to(tl.int32), (numbers < total) & (places < limit))

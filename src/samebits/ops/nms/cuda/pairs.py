@@ -55,26 +55,24 @@ def _bracket(suppressor: tl.tuple, own: tl.tuple, threshold: tl.tensor, METRIC: 
 @triton.jit
 def candidates_of(
     segment: tl.tuple,
-    ranks: tl.tensor,
+    ranks: tl.tuple,
     start: tl.tensor,
     boxes: tl.tensor,
     threshold: tl.tensor,
     LABELLED: tl.constexpr,
     METRIC: tl.constexpr,
     ROTATED: tl.constexpr,
-    SUPPRESSORS: tl.constexpr,
 ) -> tl.tuple:
     """For each suppressor, the set of `boxes`, in the tile at `start`, that it outranks and would suppress.
 
-    A thread has `SUPPRESSORS` of them: those at `ranks`, and at each multiple of its length further on.
-    For rotated boxes the sets have all whose hulls meet.
+    A thread has one from each of `ranks`. For rotated boxes the sets have all whose hulls meet.
     """
-    size = segment[3]
+    SUPPRESSORS: tl.constexpr = len(ranks)
     suppressors: tl.tuple = ()
     for number in tl.static_range(SUPPRESSORS):
-        suppressors += (get(segment, ranks + number * ranks.shape[0], size, LABELLED),)
+        suppressors += (get(segment, ranks[number], segment[3], LABELLED),)
 
-    sets = ((tl.zeros_like(ranks), tl.zeros_like(ranks)),) * SUPPRESSORS
+    sets = ((tl.zeros_like(ranks[0]), tl.zeros_like(ranks[0])),) * SUPPRESSORS
     while boxes != 0:
         bit, own = boxes & -boxes, get(segment, start + lowest_bit(boxes), None, LABELLED)
         grown: tl.tuple = ()
@@ -90,9 +88,9 @@ def candidates_of(
 
     found: tl.tuple = ()
     borderline: tl.tuple = ()
-    any_borderline = tl.zeros_like(ranks)
+    any_borderline = tl.zeros_like(ranks[0])
     for number in tl.static_range(SUPPRESSORS):
-        place = ranks + number * ranks.shape[0] - start
+        place = ranks[number] - start
         outranked = tl.where(place < 0, -1, -2 << tl.minimum(tl.maximum(place, 0), 31))
         found += (sets[number][0] & outranked,)
         borderline += (sets[number][1] & ~sets[number][0] & outranked,)

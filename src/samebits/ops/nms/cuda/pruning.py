@@ -3,66 +3,98 @@
 A round keeps each undecided box that no better undecided box would suppress, and then drops those that the
 newly kept suppress. Both are greedy's own verdicts, and they leave the rest an NMS problem of its own.
 
-Both steps are one search: for a better box that is *marked* and would suppress this one. A box that finds
-none marks itself for the next search. A node's mark is the best rank marked below it, under the number of
-the search, counted downwards. So newer marks replace older ones, and nothing is ever cleared.
+Both steps are one search: for a better box that is marked and would suppress this one. A box that finds
+none marks itself for the next search. A mark is a rank under the number of the search, counted downwards. So
+newer marks replace older ones, and nothing is ever cleared.
 """
 
 import torch
 import triton.language as tl
 
-from samebits.ops.nms.cuda import tree
-from samebits.ops.nms.cuda.box_table import UPRIGHT, BoxTable, get, locate
-from samebits.ops.nms.cuda.pairs import overlaps
-from samebits.ops.nms.cuda.rotated_pairs import suppresses
+from samebits.ops.box_iou.cuda import rotated_boxes
+from samebits.ops.nms.cuda import searching, tree
+from samebits.ops.nms.cuda.box_table import BoxTable, get, locate, new_table, open_image, put
+from samebits.ops.nms.cuda.claiming import claim
+from samebits.ops.nms.cuda.searching import RANK_BITS
+from samebits.ops.nms.cuda.suppression import suppress
+from samebits.ops.nms.cuda.verdicts import was_kept
 from samebits.ops.nms.params import OverlapThreshold
-from samebits.runtime.cuda.bit_sets import lowest_bit
+from samebits.runtime.cuda import memory
 from samebits.runtime.cuda.launch import Kernel, blocks
-from samebits.runtime.cuda.scalars import from_bits_like, to_bits
+from samebits.runtime.cuda.memory import mailbox, scratch
+from samebits.runtime.cuda.scalars import from_bits, to_bits
 
-MAX_BOXES_LEFT = 12_000  # the engine takes these sooner than another round would
+MAX_BOXES_LEFT = 8000  # the engine takes these sooner than another round would
 MIN_PROGRESS = 0.125  # less means long chains, which suit the engine better
 MAX_ROUNDS = 60  # their searches are counted in 7 bits
-SEARCHING_BLOCK = 32
-
-_RANK_BITS = tl.constexpr(24)
+SEARCHING_BLOCK, COPYING_BLOCK = 32, 256
 
 
-def prune(table: BoxTable, test: OverlapThreshold) -> tuple[torch.Tensor, torch.Tensor]:
-    """For a table of one segment: whether each rank is known to be kept, and the ranks still undecided."""
-    nodes, ranks, top, room = tree.build(table)
-    marks, is_kept = (
-        nodes.new_zeros(2, room, dtype=torch.int32),
-        nodes.new_zeros(len(ranks), dtype=torch.bool),
+def through_tree(
+    table: BoxTable, test: OverlapThreshold, limit: int, claims: torch.Tensor | None
+) -> torch.Tensor:
+    """The sources that a table of one segment keeps. `claims` are those of `suppress`."""
+    words, size, hulls = table.words, table.columns, tree.build(table)
+    is_kept, is_open, left = _prune(table, test, hulls)
+    grid, kinds = (blocks(size, COPYING_BLOCK), 1), (table.float64, table.labelled)
+    if left:
+        rest, rows = new_table(1, left, left, *kinds, words, table.shape), rotated_boxes.ROWS
+        tensors = rest.words, words, is_open, is_open.cumsum(0, dtype=torch.int32)
+        _copy_open.launch(grid, 8, tensors, (size, left), (*kinds, rows if table.shape else 5, COPYING_BLOCK))
+        suppress(rest, test, left, scratch(words, left))
+        _note_kept.launch(
+            (blocks(left, COPYING_BLOCK), 1), 8, (is_kept, rest.words), (left,), (COPYING_BLOCK,)
+        )
+    if claims is not None:
+        claim(claims, is_kept, table, test, hulls)
+    kept, count = scratch(words, limit), mailbox(words.get_device())
+    tensors = kept, words, is_kept, is_kept.cumsum(0, dtype=torch.int32)
+    _write_kept.launch(grid, 8, tensors, (size, limit, count.address), (COPYING_BLOCK,))
+    return kept.resize_(count.collect(words.get_device()))
+
+
+def _prune(
+    table: BoxTable, test: OverlapThreshold, hulls: tree.Tree
+) -> tuple[torch.Tensor, torch.Tensor, int]:
+    """A flag for each rank that is known to be kept, one for each still undecided, and how many those are."""
+    (nodes, ranks, top, room), size = hulls, table.columns
+    lengths = [2 * room, size, size, MAX_ROUNDS]
+    marks, is_kept, is_open, counts = ranks.new_zeros(sum(lengths), dtype=torch.int32).split_with_sizes(
+        lengths
     )
-    leaves = torch.arange(len(ranks), device=ranks.device)
-
-    def search(number: int) -> torch.Tensor:
-        is_clear = is_kept.new_empty(len(leaves))
+    tensors = (
+        marks,
+        is_kept,
+        is_open,
+        counts,
+        scratch(ranks, 2 * size, torch.int32),
+        nodes,
+        ranks,
+        table.words,
+    )
+    left = size
+    for number in range(2 * MAX_ROUNDS + 1):  # with no box marked, search 0 marks all that take part
         _search.launch(
-            (blocks(len(leaves), SEARCHING_BLOCK), 1),
+            (blocks(left, SEARCHING_BLOCK), 1),
             1,
-            (is_clear, is_kept, marks, leaves, nodes, ranks, table.words),
-            (number, len(leaves), len(ranks), top, room, *to_bits(test.threshold)),
+            tensors,
+            (number, left, size, top, room, *to_bits(test.threshold)),
             (table.float64, table.labelled, test.metric, table.shape, SEARCHING_BLOCK),
         )
-        return is_clear
-
-    search(0)  # with no box marked, it marks all that take part
-    for number in range(1, 2 * MAX_ROUNDS, 2):
-        search(number)
-        before, leaves = len(leaves), leaves[search(number + 1)]
-        if len(leaves) <= MAX_BOXES_LEFT or len(leaves) > (1 - MIN_PROGRESS) * before:
-            break
-    return is_kept, ranks[leaves]
+        if number and number % 2 == 0:
+            before, left = left, memory.read_count(counts, number // 2 - 1)
+            if left <= MAX_BOXES_LEFT or left > (1 - MIN_PROGRESS) * before:
+                break
+    return is_kept, is_open, left
 
 
 @Kernel
 def _search(
-    is_clear: tl.tensor,
-    is_kept: tl.tensor,
     marks: tl.tensor,
-    leaves: tl.tensor,
+    is_kept: tl.tensor,
+    is_open: tl.tensor,
+    counts: tl.tensor,
+    lists: tl.tensor,
     nodes: tl.tensor,
     ranks: tl.tensor,
     words: tl.tensor,
@@ -78,46 +110,81 @@ def _search(
     SHAPE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A thread walks the tree for one box, from its own leaf to the last, and on from the first."""
-    number, size, top, room = number.to(tl.int32), size.to(tl.int32), top.to(tl.int32), room.to(tl.int32)
-    slots, segment = (
-        tl.program_id(0) * BLOCK + tl.arange(0, BLOCK),
-        locate(words, size, 0, size, FLOAT64, LABELLED),
-    )
-    leaf = tl.load(leaves + slots, slots < count, 0).to(tl.int32)
+    """Each round leaves its undecided leaves in one of two lists, for the next."""
+    segment, number = locate(words, size, 0, size, FLOAT64, LABELLED), number.to(tl.int32)
+    form, rounds = (top.to(tl.int32), room.to(tl.int32)), (number - 1) >> 1
+    slots = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    leaf = tl.where(slots < count, slots, 0)
+    if rounds > 0:
+        leaf = tl.load(lists + (rounds & 1) * size + leaf)
     rank = tl.load(ranks + leaf).to(tl.int32)
     clear = (slots < count) & (tl.load(segment[0] + rank) >= 0) & (tl.load(is_kept + rank) == 0)
-    own, label = tree.read_node(nodes, leaf, clear), get(segment, rank, size, LABELLED)[5]
-    threshold, bar = from_bits_like(threshold_bits, own[0]), (-number << _RANK_BITS) + rank
+    bar, threshold = (-number << RANK_BITS) + rank, from_bits(threshold_bits, FLOAT64)
+    own_marks, walking = marks + number % 2 * room, clear & (number > 0)
+    clear &= bar == searching.find_suppressor(
+        segment, nodes, own_marks, form, leaf, rank, bar, walking, threshold, LABELLED, METRIC, SHAPE, False
+    )
+    flags = clear.to(tl.int32)
+    if number % 2 == 1:
+        tl.store(is_kept + rank, flags, clear)
+    elif number > 0:
+        tl.store(is_open + rank, flags, slots < count)
+        first = tl.atomic_add(counts + rounds, tl.sum(flags), sem="relaxed")
+        tl.store(lists + (~rounds & 1) * size + first + tl.cumsum(flags, 0) - 1, leaf, clear)
+    searching.mark(marks + (number + 1) % 2 * room, form, leaf, bar - 2**RANK_BITS, clear)
 
-    place, level = leaf & -4, tl.zeros_like(leaf) + tl.minimum(top, 1)
-    end, walking = tl.zeros_like(leaf) + size, clear & (number > 0)
-    while tl.max(walking.to(tl.int32)) != 0:
-        node = tree.node_at(room, level, place)
-        mark, suppressor = (
-            tl.load(marks + number % 2 * room + node, walking, 0),
-            tree.read_node(nodes, node, walking),
-        )
-        is_near = walking & (mark < bar) & tree.may_suppress(suppressor, own, threshold, METRIC)
-        found, better = is_near & (level == 0), mark & (2**_RANK_BITS - 1)
-        if SHAPE == UPRIGHT:
-            found &= overlaps(tree.as_box(suppressor), tree.as_box(own), threshold, METRIC)
-        if LABELLED:
-            found &= tl.load(segment[1] + better, found, 0) == label
-        if SHAPE != UPRIGHT:  # noqa: SIM102
-            if tl.max(found.to(tl.int32)) != 0:
-                found = suppresses(segment, better, rank, found, threshold, METRIC, SHAPE)
-        descends = is_near & (level > 0)
-        place = tl.where(descends, place, place + (1 << 2 * level))
-        wraps = (place >= size) & (end == size)
-        place, end = tl.where(wraps, 0, place), tl.where(wraps, leaf & -4, end)
-        level = tl.where(descends, level - 1, lowest_bit(place | 1 << 2 * top) >> 1)
-        clear &= ~found
-        walking &= clear & (place < end)
 
-    tl.store(is_clear + slots, clear, slots < count)
-    tl.store(is_kept + rank, clear, clear & (number % 2 == 1))
-    mark = bar - 2**_RANK_BITS
-    for height in range(top + 1):  # a better mark in a node has gone on up, or soon will
-        node = tree.node_at(room, height, leaf)
-        clear &= tl.atomic_min(marks + (number + 1) % 2 * room + node, mark, clear, sem="relaxed") > mark
+@Kernel
+def _copy_open(
+    rest: tl.tensor,
+    words: tl.tensor,
+    is_open: tl.tensor,
+    totals: tl.tensor,
+    size: tl.tensor,
+    left: tl.tensor,
+    FLOAT64: tl.constexpr,
+    LABELLED: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Into a table whose sources are their ranks."""
+    source, target = (
+        locate(words, size, 0, size, FLOAT64, LABELLED),
+        open_image(rest, left, left, FLOAT64, LABELLED),
+    )
+    ranks = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    mask = tl.load(is_open + ranks, ranks < size, 0) != 0
+    places = tl.load(totals + ranks, mask, 0) - 1
+    put(target, places, mask, get(source, tl.where(mask, ranks, size), size, LABELLED), ranks, LABELLED)
+    for row in tl.static_range(5, ROWS):
+        tl.store(target[2] + row * left + places, tl.load(source[2] + row * size + ranks, mask), mask)
+
+
+@Kernel
+def _note_kept(is_kept: tl.tensor, rest: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> None:
+    segment, places = (
+        locate(rest, size, 0, size, False, False),
+        tl.program_id(0) * BLOCK + tl.arange(0, BLOCK),
+    )
+    mask = was_kept(segment, places, places < size)
+    tl.store(is_kept + tl.load(segment[0] + places, mask, 0), 1, mask)
+
+
+@Kernel
+def _write_kept(
+    kept: tl.tensor,
+    words: tl.tensor,
+    is_kept: tl.tensor,
+    totals: tl.tensor,
+    size: tl.tensor,
+    limit: tl.tensor,
+    report: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    if tl.program_id(0) == 0:
+        count = tl.minimum(tl.load(totals + size - 1), limit)
+        tl.store(report.to(tl.int64).to(tl.pointer_type(tl.int64)), count)
+    ranks = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.load(totals + ranks, ranks < size, 0)
+    mask = (tl.load(is_kept + ranks, ranks < size, 0) != 0) & (total <= limit)
+    tl.store(kept + total - 1, tl.load(locate(words, size, 0, size, False, False)[0] + ranks, mask), mask)

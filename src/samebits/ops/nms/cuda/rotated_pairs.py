@@ -33,7 +33,7 @@ def suppresses(
 @triton.jit
 def confirmed(
     segment: tl.tuple,
-    ranks: tl.tensor,
+    ranks: tl.tuple,
     start: tl.tensor,
     candidates: tl.tuple,
     threshold: tl.tensor,
@@ -46,21 +46,20 @@ def confirmed(
     pairs, so the long formula runs as often as the busiest thread needs, and not once for each box.
     """
     pending: tl.tuple = ()
-    count = tl.zeros_like(ranks)
+    count = tl.zeros_like(ranks[0])
     for number in tl.static_range(len(candidates)):
-        suppressor = ranks + number * ranks.shape[0]
-        word = tl.load(verdicts_of(segment, suppressor), candidates[number] != 0, 0, volatile=True)
-        is_gone = ((word >> 32 & ~word) >> ranks % _TILE & 1) != 0
+        word = tl.load(verdicts_of(segment, ranks[number]), candidates[number] != 0, 0, volatile=True)
+        is_gone = ((word >> 32 & ~word) >> ranks[number] % _TILE & 1) != 0
         pending += (tl.where(is_gone, 0, candidates[number]),)
         count += size_of(pending[number])
 
     found = pending
     for _ in range(tl.max(count)):
-        chosen, boxes = tl.zeros_like(ranks), pending[0]
+        chosen, better, boxes = tl.zeros_like(count), ranks[0], pending[0]
         for number in tl.static_range(1, len(candidates)):
-            chosen, boxes = tl.where(boxes == 0, number, chosen), tl.where(boxes == 0, pending[number], boxes)
-        better, worse = ranks + chosen * ranks.shape[0], start + lowest_bit(boxes)
-        does = suppresses(segment, better, worse, boxes != 0, threshold, METRIC, SHAPE)
+            chosen, better = tl.where(boxes == 0, number, chosen), tl.where(boxes == 0, ranks[number], better)
+            boxes = tl.where(boxes == 0, pending[number], boxes)
+        does = suppresses(segment, better, start + lowest_bit(boxes), boxes != 0, threshold, METRIC, SHAPE)
         left: tl.tuple = ()
         right: tl.tuple = ()
         for number in tl.static_range(len(candidates)):

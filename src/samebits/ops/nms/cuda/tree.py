@@ -16,13 +16,17 @@ import triton.language as tl
 
 from samebits.formulas import iou
 from samebits.ops.nms.cuda.box_table import BoxTable, get, locate
+from samebits.ops.nms.cuda.sorting import sort_keys
 from samebits.ops.nms.formulas import IOU
+from samebits.ops.nms.params import EVERY_KEY
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import hashed
 from samebits.runtime.cuda.launch import Kernel, blocks
+from samebits.runtime.cuda.memory import mailbox, scratch
 
 BLOCK = 256
 
+_BLOCK, _LEVELS_AT_ONCE = tl.constexpr(BLOCK), tl.constexpr(4)  # those that sum a block up in one node
 _IOU = tl.constexpr(IOU)
 _FIELDS = tl.constexpr(8)  # the least x1, y1, area and hash; then the greatest x2, y2, area and hash
 _HASH_BITS = tl.constexpr(16)
@@ -39,19 +43,25 @@ class Tree(NamedTuple):
 def build(table: BoxTable) -> Tree:
     """`table` has one segment."""
     words, size, float64, labelled = table.words, table.columns, table.float64, table.labelled
-    grid, keys = (blocks(size, BLOCK), 1), words.new_empty(3, size)
+    grid, keys, is_far = (blocks(size, BLOCK), 1), scratch(words, 3 * size), mailbox(words.get_device())
     _write_places.launch(grid, 4, (keys, words), (size,), (float64, labelled, BLOCK))
-    short_keys, ranks = keys[0].sort(stable=True)
-    if short_keys[0].item() < 0:
-        ranks = keys[1].sort(stable=True)[1]
-        ranks = ranks[keys[2][ranks].sort(stable=True)[1]]
+    short_keys, ranks = sort_keys(keys[:size], EVERY_KEY)
     top = max((size - 1).bit_length() - 1, 0) // 2
-    room = 2 * blocks(size, 1 << top) << top
-    nodes = words.new_empty(room, _FIELDS.value, dtype=torch.float64 if float64 else torch.float32)
-    _write_leaves.launch(grid, 4, (nodes, words, ranks), (size,), (float64, labelled, BLOCK))
-    for level in range(top):
-        below = blocks(size, 4**level)
-        _write_parents.launch((blocks(below, 4 * BLOCK), 1), 4, (nodes,), (room, level, below), (BLOCK,))
+    room = blocks(size, 4 << top) << top + 3  # so that each level has room for whole fours
+    nodes = scratch(words, room * _FIELDS.value, torch.float64 if float64 else torch.float32)
+
+    def write_nodes(ranks: torch.Tensor, report: int) -> None:
+        tensors = nodes, words, ranks, short_keys
+        _write_leaves.launch(grid, 8, tensors, (size, room, top, report), (float64, labelled))
+        for level in range(_LEVELS_AT_ONCE.value, top, _LEVELS_AT_ONCE.value):
+            count = blocks(size, 4**level)
+            _write_parents.launch((blocks(count, BLOCK), 1), 8, (nodes,), (room, top, level, count), ())
+
+    write_nodes(ranks, is_far.address)
+    if is_far.collect(words.get_device()):
+        ranks = keys[size : 2 * size].sort(stable=True)[1]
+        ranks = ranks[keys[2 * size :][ranks].sort(stable=True)[1]]
+        write_nodes(ranks, 0)
     return Tree(nodes, ranks, top, room)
 
 
@@ -118,6 +128,7 @@ def _write_places(
 
     So the order needs no extent of the data, and no box far from the rest can spoil it. Each box gets a
     key of one word, which is -1 past about 4,000 sides from the origin, and then one of two, the lower first.
+    The first is stored inverted, as a score.
     """
     ranks = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     x1, y1, x2, y2, area, label = get(locate(words, size, 0, size, FLOAT64, LABELLED), ranks, size, LABELLED)
@@ -129,9 +140,24 @@ def _write_places(
     far = (_interleaved(y >> 31) << 1 | _interleaved(x >> 31)) & 0x1F_FFFF_FFFF
     kind = hashed(label, _HASH_BITS).to(tl.int64) << 10 | level << 3 | shape
     is_far = ((x | y) >> 18 != 0) & (area > 0.0)
-    tl.store(keys + ranks, tl.where(is_far, -1, kind << 37 | place & 0xF_FFFF_FFFF), ranks < size)
+    tl.store(keys + ranks, ~tl.where(is_far, -1, kind << 37 | place & 0xF_FFFF_FFFF), ranks < size)
     tl.store(keys + size + ranks, place, ranks < size)
     tl.store(keys + 2 * size + ranks, kind << 37 | far, ranks < size)
+
+
+@triton.jit
+def _write_ancestors(
+    nodes: tl.tensor, fields: tl.tuple, room: tl.tensor, top: tl.tensor, level: tl.tensor, count: tl.tensor
+) -> None:
+    """Of a program's nodes, which are among the `count` of their level."""
+    for field in tl.static_range(_FIELDS):
+        values = fields[field]
+        for rise in tl.static_range(1, _LEVELS_AT_ONCE + 1):
+            fours = tl.reshape(values, (_BLOCK >> 2 * rise, 4))
+            values = tl.min(fours, 1) if field < 4 else tl.max(fours, 1)
+            places = tl.program_id(0) * (_BLOCK >> 2 * rise) + tl.arange(0, _BLOCK >> 2 * rise)
+            exists = (places << 2 * rise < count) & (level + rise <= top)
+            tl.store(nodes + (node_at(room, level + rise, 0) + places) * _FIELDS + field, values, exists)
 
 
 @Kernel
@@ -139,35 +165,33 @@ def _write_leaves(
     nodes: tl.tensor,
     words: tl.tensor,
     ranks: tl.tensor,
+    short_keys: tl.tensor,
     size: tl.tensor,
+    room: tl.tensor,
+    top: tl.tensor,
+    report: tl.tensor,
     FLOAT64: tl.constexpr,
     LABELLED: tl.constexpr,
-    BLOCK: tl.constexpr,
 ) -> None:
-    """A box that overlaps nothing makes an empty node, so none holds a NaN."""
-    leaves = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    rank = tl.load(ranks + leaves, leaves < size, 0)
+    """A box that overlaps nothing makes an empty node, so none holds a NaN. Reports if any box is far."""
+    is_due = (tl.program_id(0) == 0) & (report != 0)
+    tl.store(report.to(tl.int64).to(tl.pointer_type(tl.int64)), tl.load(short_keys) < 0, is_due)
+    leaves = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK)
+    rank = tl.load(ranks + leaves, leaves < size, size)
     x1, y1, x2, y2, area, label = get(locate(words, size, 0, size, FLOAT64, LABELLED), rank, size, LABELLED)
     label = hashed(label, _HASH_BITS).to(area.dtype)
-    fields = x1, y1, area, label, x2, y2, area, label
+    given = x1, y1, area, label, x2, y2, area, label
+    fields: tl.tuple = ()
     for field in tl.static_range(_FIELDS):
-        value = tl.where(area > 0.0, fields[field], float("inf" if field < 4 else "-inf"))
-        tl.store(nodes + leaves * _FIELDS + field, value, leaves < size)
+        fields += (tl.where(area > 0.0, given[field], float("inf" if field < 4 else "-inf")),)
+        tl.store(nodes + leaves * _FIELDS + field, fields[field], leaves < size)
+    _write_ancestors(nodes, fields, room, top, 0, size)
 
 
 @Kernel
 def _write_parents(
-    nodes: tl.tensor, room: tl.tensor, level: tl.tensor, children: tl.tensor, BLOCK: tl.constexpr
+    nodes: tl.tensor, room: tl.tensor, top: tl.tensor, level: tl.tensor, count: tl.tensor
 ) -> None:
-    first = 4 * (tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))
-    four: tl.tuple = ()
-    for child in tl.static_range(4):
-        four += (read_node(nodes, node_at(room, level, 0) + first + child, first + child < children),)
-    parents = nodes + (node_at(room, level + 1, 0) + first // 4) * _FIELDS
-    for field in tl.static_range(_FIELDS):
-        value = four[0][field]
-        for child in tl.static_range(1, 4):
-            value = (
-                tl.minimum(value, four[child][field]) if field < 4 else tl.maximum(value, four[child][field])
-            )
-        tl.store(parents + field, value, first < children)
+    places = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK)
+    fields = read_node(nodes, node_at(room, level, 0) + places, places < count)
+    _write_ancestors(nodes, fields, room, top, level, count)

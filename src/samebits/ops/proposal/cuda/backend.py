@@ -6,6 +6,7 @@ import triton.language as tl
 from samebits.ops.heads.cuda.box_loading import box_source
 from samebits.ops.heads.cuda.candidates import append, new_candidates
 from samebits.ops.heads.cuda.selection import open_selected, select
+from samebits.ops.layers.cuda.results import allocator
 from samebits.ops.nms.cuda import box_table
 from samebits.ops.proposal import formulas
 from samebits.ops.proposal.params import ProposalParams
@@ -34,7 +35,7 @@ def proposal(
         return scores.new_empty((0, 5), dtype=number), scores.new_empty((0, 1), dtype=number)
 
     candidates = new_candidates(images, count, params.float64, scores)
-    decoded = scores.new_empty(images, count, 5, dtype=number)
+    decoded = allocator((images, count, 5), number)(scores)
     _decode_anchors.launch(
         (blocks(count, DECODING_BLOCK), images),
         8,
@@ -46,7 +47,7 @@ def proposal(
         (params.float64, len(table), DECODING_BLOCK),
     )
     selected = select(candidates, box_source(decoded), 1, params.selection, params.float64)
-    regions, best = decoded.new_empty(rows, 5), decoded.new_empty(rows, 1)
+    regions, best = allocator((rows, 5), number)(scores), allocator((rows, 1), number)(scores)
     _write_regions.launch(
         (blocks(params.slots, WRITING_BLOCK), images),
         4,

@@ -13,13 +13,14 @@ from samebits.ops.nms.cuda.ranking import rank_all
 from samebits.ops.soft_nms.cuda.decay import apply_picks
 from samebits.ops.soft_nms.cuda.graph import link
 from samebits.ops.soft_nms.cuda.rising import pick_in_turn
-from samebits.ops.soft_nms.cuda.settling import most_members, settle
+from samebits.ops.soft_nms.cuda.settling import settle
 from samebits.ops.soft_nms.params import SoftParams
 from samebits.runtime.cuda.launch import Kernel, blocks
 from samebits.runtime.cuda.memory import mailbox
 from samebits.runtime.cuda.outputs import write_number
 
 BLOCK = 256
+MAX_MEMBERS = 2**23  # places in their lists are int32
 
 
 def soft_nms(
@@ -54,11 +55,11 @@ def _ranked_finally(
     if params.has_rising_scores(scores):
         table = rank_all(boxes, scores, labels, params.float64, params.passing)
         return pick_in_turn(table, scores, params, limit), scores
-    size, done, most, active = len(scores), 0, most_members(boxes.get_device()), params.active
+    size, done, active = len(scores), 0, params.active
     members = 8 * limit + 256
     table = rank_all(boxes, scores, labels, params.float64, active)
     while True:
-        members = min(members, most, size - done)
+        members = min(members, MAX_MEMBERS, size - done)
         lowered = scores if done + members == size else scores.clone()
         graph = link(table, done, members, scores, params.threshold)
         picks, is_last, members = settle(graph, table, boxes, lowered, params, active.last)

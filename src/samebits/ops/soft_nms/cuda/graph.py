@@ -1,7 +1,7 @@
 """Lists the neighbours of each box in a *stage*, which is a run of ranks. Its boxes are the *members*.
 
 Members meet one another by *places*: in the order of their ranks, or else of the leaves of NMS's tree. Then a
-program skips each stretch of places whose hull lies apart from that of its own.
+program skips each span of places whose hull lies apart from that of its own.
 """
 
 import math
@@ -30,7 +30,8 @@ BLOCK = 256
 _ENTRIES, _LONGEST, CROWDED, LOSSES, EXHAUSTED, UNSETTLED = map(tl.constexpr, (0, 1, 2, 3, 4, 16))
 HEADER_WORDS = 17  # programs poll `UNSETTLED`, so it has a cache line to itself
 _HEADER_WORDS = tl.constexpr(HEADER_WORDS)
-_OWN_LEVEL, _LEVEL = tl.constexpr(2), tl.constexpr(3)  # of the tree, whose nodes there have 16 and 64 leaves
+_LEVEL = tl.constexpr(3)  # of the tree, whose nodes there have 64 leaves
+_SPANS = tl.constexpr(16)  # stretches make a street, and as many streets a town: two levels each
 
 
 class Graph(NamedTuple):
@@ -52,7 +53,10 @@ def link(table: BoxTable, start: int, members: int, scores: torch.Tensor, thresh
     clear_start(words, HEADER_WORDS)
     most, stage, kinds = MAX_MEMBERS_WITHOUT_TREE, (start, members, size), (table.float64, table.labelled)
     by_tree = members > most and rows_of(table)[0][start + most].item() >= 0
-    placed, (nodes, ranks, _, node_room) = table.words, tree.build(table) if by_tree else (words, words, 0, 0)
+    placed, (nodes, ranks, top, node_room) = (
+        table.words,
+        tree.build(table) if by_tree else (words, words, 0, 0),
+    )
     if by_tree:
         placed = torch.empty_like(placed)
         _place_members.launch(
@@ -62,7 +66,7 @@ def link(table: BoxTable, start: int, members: int, scores: torch.Tensor, thresh
         (blocks(size if by_tree else members, MEMBERS_PER_PROGRAM), 1),
         WARPS,
         (words, placed, scores, nodes, ranks),
-        (stage, room, MAX_NEIGHBOURS, node_room, *to_bits(threshold)),
+        (stage, room, MAX_NEIGHBOURS, (top, node_room), *to_bits(threshold)),
         (*kinds, by_tree, MEMBERS_PER_PROGRAM, 32 * WARPS),
     )
     return Graph(words, *stage)
@@ -125,23 +129,18 @@ def _place_members(
 
 
 @triton.jit
-def _near_stretches(
-    hulls: tl.tuple,
-    own_place: tl.tensor,
-    first: tl.tensor,
-    count: tl.tensor,
-    BY_TREE: tl.constexpr,
-    THREADS: tl.constexpr,
+def _near_spans(
+    hulls: tl.tuple, first: tl.tensor, count: tl.tensor, SPAN: tl.constexpr, LEVEL: tl.constexpr
 ) -> tl.tensor:
-    """A set of the 32 from the place `first`. Boxes can only overlap if hulls around them do."""
-    lanes = tl.arange(0, 32)
-    places = first + lanes * THREADS
+    """A set of the next spans of places from `first`. Boxes can only overlap if hulls around them do."""
+    lanes = tl.arange(0, _SPANS)
+    places = first + lanes * SPAN
     is_near = places < count
-    if BY_TREE:
-        nodes, room = hulls
-        own, is_near = tree.read_node(nodes, tree.node_at(room, _OWN_LEVEL, own_place), True), lanes < 0
-        for leaf in tl.static_range(0, THREADS, 4**_LEVEL):
-            node = tree.read_node(nodes, tree.node_at(room, _LEVEL, places + leaf), places + leaf < count)
+    if len(hulls) > 0:
+        nodes, top, room, own = hulls
+        level, is_near = tl.minimum(top, LEVEL), lanes < 0
+        for leaf in range(0, tl.minimum(count, SPAN), 1 << 2 * level):
+            node = tree.read_node(nodes, tree.node_at(room, level, places + leaf), places + leaf < count)
             meets = (node[0] < own[4]) & (own[0] < node[4]) & (node[1] < own[5]) & (own[1] < node[5])
             is_near |= meets & (node[3] <= own[7]) & (own[3] <= node[7])
     return tl.sum(is_near.to(tl.int32) << lanes)
@@ -153,7 +152,6 @@ def _meet(
     lists: tl.tensor,
     search: tl.tuple,
     LABELLED: tl.constexpr,
-    BY_TREE: tl.constexpr,
     WRITES: tl.constexpr,
 ) -> tl.tuple:
     """For each member a thread has a cursor, which moves on for each neighbour that the thread finds."""
@@ -163,18 +161,31 @@ def _meet(
     own: tl.tuple = ()
     for member in tl.static_range(len(cursors)):
         own += (get(segment, own_place + member, count, LABELLED),)
-    for first in range(0, count, 32 * THREADS):
-        stretches = _near_stretches(hulls, own_place, first, count, BY_TREE, THREADS)
-        while stretches != 0:
-            places = first + lowest_bit(stretches) * THREADS + tl.arange(0, THREADS)
-            others, rows = get(segment, places, count, LABELLED), tl.load(segment[0] + places, places < count)
-            moved: tl.tuple = ()
-            for member in tl.static_range(len(cursors)):
-                is_near = are_neighbours(own[member], others, threshold_bits) & (places != own_place + member)
-                if WRITES:
-                    tl.store(lists + cursors[member], rows, is_near)
-                moved += (cursors[member] + is_near.to(tl.int32),)
-            cursors, stretches = moved, stretches & (stretches - 1)
+    STREET: tl.constexpr = THREADS * _SPANS
+    TOWN: tl.constexpr = STREET * _SPANS
+    for first in range(0, count, TOWN * _SPANS):
+        towns = _near_spans(hulls, first, count, TOWN, _LEVEL + 4)
+        while towns != 0:
+            town = first + lowest_bit(towns) * TOWN
+            streets, towns = _near_spans(hulls, town, count, STREET, _LEVEL + 2), towns & (towns - 1)
+            while streets != 0:
+                street = town + lowest_bit(streets) * STREET
+                stretches, streets = (
+                    _near_spans(hulls, street, count, THREADS, _LEVEL),
+                    streets & (streets - 1),
+                )
+                while stretches != 0:
+                    places = street + lowest_bit(stretches) * THREADS + tl.arange(0, THREADS)
+                    others = get(segment, places, count, LABELLED)
+                    rows = tl.load(segment[0] + places, places < count)
+                    moved: tl.tuple = ()
+                    for member in tl.static_range(len(cursors)):
+                        is_near = are_neighbours(own[member], others, threshold_bits)
+                        is_near &= places != own_place + member
+                        if WRITES:
+                            tl.store(lists + cursors[member], rows, is_near)
+                        moved += (cursors[member] + is_near.to(tl.int32),)
+                    cursors, stretches = moved, stretches & (stretches - 1)
     return cursors
 
 
@@ -188,7 +199,7 @@ def _link(
     stage: tl.tuple,
     room: tl.tensor,
     max_neighbours: tl.tensor,
-    node_room: tl.tensor,
+    form: tl.tuple,
     threshold_bits: tl.tensor,
     FLOAT64: tl.constexpr,
     LABELLED: tl.constexpr,
@@ -211,8 +222,13 @@ def _link(
         members += (rows[member] >= 0).to(tl.int64)
     if (members > 0) & (tl.atomic_add(words + CROWDED, 0, sem="relaxed") == 0):
         notes, states, lists = parts_of(words, stage, scores)
-        search = segment, first, (nodes, node_room.to(tl.int32)), threshold_bits
-        counts = _meet((tl.zeros((THREADS,), tl.int32),) * MEMBERS, lists, search, LABELLED, BY_TREE, False)
+        hulls: tl.tuple = ()
+        if BY_TREE:
+            top, node_room = form[0].to(tl.int32), form[1].to(tl.int32)
+            own = tree.read_node(nodes, tree.node_at(node_room, 1 + (MEMBERS > 4), first), True)
+            hulls = nodes, top, node_room, own
+        search = segment, first, hulls, threshold_bits
+        counts = _meet((tl.zeros((THREADS,), tl.int32),) * MEMBERS, lists, search, LABELLED, False)
         ends: tl.tuple = (tl.zeros_like(start),)
         longest = tl.zeros_like(start)
         for member in tl.static_range(MEMBERS):
@@ -237,4 +253,4 @@ def _link(
                     tl.store(notes[note] + number, values[note], is_member)
                 cursors += (begin + tl.cumsum(counts[member], 0) - counts[member],)
             if longest > 0:
-                _meet(cursors, lists, search, LABELLED, BY_TREE, True)
+                _meet(cursors, lists, search, LABELLED, True)

@@ -19,7 +19,7 @@ import triton
 import triton.language as tl
 
 from samebits.ops.box_iou.cuda.boxes import read_box
-from samebits.ops.nms.cuda.box_table import BoxTable, locate
+from samebits.ops.nms.cuda.box_table import BoxTable, header_of
 from samebits.ops.soft_nms.cuda.decay import decayed, factor_of
 from samebits.ops.soft_nms.cuda.graph import (
     CROWDED,
@@ -42,6 +42,7 @@ NEIGHBOURS_AT_ONCE = 128
 # A program ends after so many looks in which no box is settled anywhere, since it may be waiting for one that
 # cannot start before. The next launch goes on from there.
 PATIENCE = 1 if INTERPRETED else 512
+PATIENCE_IN_WAVES = 8  # of programs, each with the next ranks, when a GPU cannot hold them all
 
 _LAST_ROW = tl.constexpr(2**31 - 1)
 
@@ -58,10 +59,6 @@ def _processors(device: int) -> int:
     return 132 if device < 0 else torch.cuda.get_device_properties(device).multi_processor_count
 
 
-def most_members(device: int) -> int:
-    return _processors(device) * PROGRAMS_PER_PROCESSOR * MEMBERS_PER_PROGRAM
-
-
 def settle(
     graph: Graph, table: BoxTable, boxes: torch.Tensor, scores: torch.Tensor, params: SoftParams, last: int
 ) -> Outcome:
@@ -69,13 +66,16 @@ def settle(
 
     The bar is the first box after the stage, or else the end of the key `last`.
     """
-    programs = min(graph.members, _processors(boxes.get_device()) * PROGRAMS_PER_PROCESSOR)
+    at_once = _processors(boxes.get_device()) * PROGRAMS_PER_PROCESSOR
+    programs = blocks(graph.members, MEMBERS_PER_PROGRAM) if INTERPRETED else min(graph.members, at_once)
+    waves = blocks(graph.members, programs * MEMBERS_PER_PROGRAM)
+    patience = PATIENCE if waves == 1 else min(PATIENCE, PATIENCE_IN_WAVES)
     while True:
         _settle.launch(
-            (blocks(graph.members, MEMBERS_PER_PROGRAM) if INTERPRETED else programs, 1),
+            (programs, waves),
             1,
             (graph.words, table.words, scores, boxes),
-            (graph[1:], last, boxes.stride(), to_bits(params.threshold, params.sigma), PATIENCE),
+            (graph[1:], last, boxes.stride(), to_bits(params.threshold, params.sigma), patience),
             (table.float64, params.sigma > 0, MEMBERS_PER_PROGRAM, NEIGHBOURS_AT_ONCE),
             REGISTERS,
         )
@@ -186,9 +186,10 @@ def _settle(
     LANES: tl.constexpr,
 ) -> None:
     """A program watches the horizons of its members, and visits the best ranked one that wakes."""
-    sources, lanes = locate(table, stage[2], 0, stage[2], FLOAT64, False)[0], tl.arange(0, MEMBERS)
+    sources, lanes = header_of(table, 1), tl.arange(0, MEMBERS)
     notes, states, lists = parts_of(words, stage, scores)
-    bar, places = _bar_of(words, sources, scores, stage, last), tl.program_id(0) + lanes * tl.num_programs(0)
+    bar = _bar_of(words, sources, scores, stage, last)
+    places = tl.program_id(0) + (tl.program_id(1) * MEMBERS + lanes) * tl.num_programs(0)
     takes_part = (places < stage[1]) & (tl.load(words + CROWDED) == 0)
     rows = tl.load(sources + stage[0] + places, takes_part, -1).to(tl.int32)
     keys = tl.load(states + rows, rows >= 0, 0)
