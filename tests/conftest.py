@@ -99,8 +99,10 @@ def few_programs(tune):
     """The interpreter's time goes by programs and steps, whatever their size."""
     if not GPU.is_real and find_spec("triton"):
         tune("roi_align.cuda.forward", PACKED_TILE=(2048, 32, 128, 4), SPACED_TILE=(2048, 1, 16, 4))
+        tune("roi_align.cuda.planes", BINS=1024, CHANNELS_AT_ONCE=2, MIN_PROGRAMS=1)
+        tune("roi_align.cuda.few_regions", MAX_SAMPLES=0)
         tiles = [(4096, 16, 4, 4)]
-        tune("roi_align.cuda.backward", PACKED_TILES=tiles, PLANAR_TILES=tiles, LONG_PROGRAMS=1)
+        tune("roi_align.cuda.sums", PACKED_TILES=tiles, PLANAR_TILES=tiles, LONG_PROGRAMS=1)
         tune("roi_align.cuda.contribution_lists", TILE_HEIGHT=64, TILE_WIDTH=64)
 
 

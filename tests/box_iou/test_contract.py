@@ -7,7 +7,7 @@ import torchvision
 
 from samebits import reference
 from samebits.core.generator import Generator
-from tests.devices import assert_same_bytes
+from tests.devices import CPU, GPU, assert_same_bytes
 
 FORMATS = ["xyxy", "xywh", "cxcywh"]
 
@@ -32,6 +32,12 @@ def test_known_answers(device, fmt, first, second):
 def test_sizes_around_registers_and_tiles(device, height, width):
     first, second = np.split(Generator(width).detections(height + width, per_object=500), [height])
     assert_same_bytes(device.box_iou(first, second), reference.box_iou(first, second))
+
+
+def test_programs_that_walk_down_bands_of_rows(tune):
+    tune("box_iou.cuda.backend", MIN_PROGRAMS=1, MAX_STEPS=3)
+    first, second = np.split(Generator(1).detections(600, per_object=500).reshape(2, -1, 4), [43], 1)
+    assert_same_bytes(GPU.box_iou(first, second), CPU.box_iou(first, second))
 
 
 @pytest.mark.parametrize("fmt", FORMATS)

@@ -5,7 +5,7 @@ import pytest
 
 from samebits.core.generator import Generator
 from samebits.ops.ordering import reference
-from tests.devices import assert_same_bytes
+from tests.devices import GPU, assert_same_bytes
 from tests.layers.calls import ones, refuses
 
 
@@ -23,12 +23,24 @@ def test_integers_to_the_ends_of_their_range(device, dtype):
         assert_same_bytes(device.call("sort", x, 0, descending), reference.sort(x, 0, descending))
 
 
-@pytest.mark.parametrize(("length", "k"), [(4, 4), (5, 1), (16, 16), (17, 2), (65, 7), (66, 66), (260, 30)])
+@pytest.mark.parametrize(
+    ("length", "k"), [(4, 4), (5, 1), (70, 1), (16, 16), (17, 2), (65, 7), (66, 66), (260, 30)]
+)
 def test_each_number_of_merges(device, tune, length, k):
     if device.kind != "cpu":
-        tune("ordering.cuda.backend", FIRST_RUN=4, FAN_IN=4)
+        tune("ordering.cuda.backend", FIRST_RUN=4, BEST_RUN=8, FAN_IN=4)
     x = Generator(length).scores(2 * length).reshape(2, length)
     assert_same_bytes(device.call("topk", x, k), reference.topk(x, k))
+
+
+@pytest.mark.full_if_interpreted
+@pytest.mark.parametrize(("dtype", "largest"), [("f4", True), ("f2", False)])
+def test_long_lines_are_sieved_by_groups(tune, dtype, largest):
+    """One line's best lie in its last group, which is short, and the other line is one tie."""
+    tune("ordering.cuda.sieve", MIN_VALUES=0)
+    x = np.stack([Generator(1).scores(197), np.full(197, np.nan)], 1).astype(dtype)
+    x[-2:, 0] = np.inf if largest else -np.inf
+    assert_same_bytes(GPU.call("topk", x, 3, 0, largest), reference.topk(x, 3, 0, largest))
 
 
 def test_none_and_one(device):

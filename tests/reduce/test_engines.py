@@ -138,6 +138,8 @@ def test_ordinary_data_is_spared_the_exact_stage(monkeypatch, dtype):
 TILES = {
     "short": ((130, 7), 1),
     "short, by vectors": ((130, 8), 1),
+    "many short": ((601, 7), 1),
+    "many short, by vectors": ((5, 604), 0),
     "rows": ((5, 601), 1),
     "rows, by vectors": ((5, 2400), 1),
     "few channels": ((2, 1100, 3), 1),
@@ -146,7 +148,8 @@ TILES = {
 }
 
 
-def test_those_shapes_take_different_tiles():
+def test_those_shapes_take_different_tiles(tune):
+    tune("reduce.cuda.sweep_plan", MANY_SHORT_LINES=600)
     steps = [(shape, torch.empty(shape).stride(), dim) for shape, dim in TILES.values()]
     sweep_plan = family_module("reduce.cuda.sweep_plan")
     assert len({sweep_plan.tile_for(sweep_plan.lines_of(*each), True) for each in steps}) == len(TILES)
@@ -157,8 +160,9 @@ def test_those_shapes_take_different_tiles():
 @pytest.mark.parametrize("in_parts", [False, True])
 @pytest.mark.parametrize("tile", TILES)
 def test_each_tile_on_the_gpu(tune, dtype, op, tile, in_parts):
-    if not GPU.is_real and dtype == "f8" and not tile.startswith("short"):
+    if not GPU.is_real and dtype == "f8" and "short" not in tile:
         pytest.skip("needs a GPU")
+    tune("reduce.cuda.sweep_plan", MANY_SHORT_LINES=600)
     if in_parts:
         tune("reduce.cuda.sweep_plan", MAX_ROUNDS_UNSPLIT=0, MIN_ROUNDS_IN_A_PART=1)
         tune("reduce.cuda.backend", MANY_OUTPUTS=6)

@@ -89,7 +89,8 @@ def test_any_region(corners, ratio, aligned):
 
 
 @pytest.mark.parametrize(("layout", "channels"), [("NCHW", 36), ("NHWC", 132), ("NHWC", 2)])
-def test_gpu_tiles_as_shipped(layout, channels):
+def test_gpu_tiles_as_shipped(tune, layout, channels):
+    tune("roi_align.cuda.few_regions", MAX_SAMPLES=0)
     assert_agree(GPU, CPU, inputs((1, channels, 3, 6), 2, (3, 3)), 2, layout=layout)
 
 
@@ -99,6 +100,7 @@ def test_gpu_staging(tune, worth_staging):
     tune(
         "roi_align.cuda.forward",
         SAMPLES_PER_PIXEL_WORTH_STAGING=worth_staging,
+        PLANES_UP_TO=0,
         SLAB_BYTES=1,
         PACKED_TILE=(64, 8, 8, 4),
     )
@@ -128,10 +130,44 @@ def test_gpu_staging(tune, worth_staging):
 )
 def test_gpu_gradient_paths(tune, module, constants, ratio, dtype, layout):
     tune(f"roi_align.cuda.{module}", **constants)
-    tune("roi_align.cuda.backward", LONG_TILE=(1, 32, 8, 1))
+    tune("roi_align.cuda.few_regions", MAX_SAMPLES=0)
+    tune("roi_align.cuda.sums", LONG_TILE=(1, 32, 8, 1))
     maps, _, grad = inputs((2, 3, 5, 6), 3, (2, 3), dtype)
     boxes = np.float32([[1, -1.7, 0.3, 6.9, 5.2], [1, 2.1, 1.6, 2.4, 2.2], [0, 0.4, 1.1, 3.3, 9.5]])
     assert_agree(GPU, CPU, (maps, boxes, grad), ratio, layout=layout)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "dtype", "layout"),
+    [
+        (2, "f4", "NCHW"),
+        pytest.param(1, "f8", "NHWC", marks=pytest.mark.full),
+        pytest.param(4, "f2", "NHWC", marks=pytest.mark.full),
+    ],
+)
+def test_a_few_regions_need_no_lists(ratio, dtype, layout):
+    """The first reaches past the last row and column, whose second hits turn an infinity into NaN."""
+    maps, _, grad = inputs((2, 3, 5, 6), 3, (2, 2), dtype)
+    boxes = np.float32([[1, 1.7, 0.3, 6.9, 5.9], [1, 2.1, 1.6, 2.4, 2.2], [2, 0, 0, 3, 3]])
+    grad[0, 0, -1, -1] = grad[2, 1] = np.inf
+    assert family_module("roi_align.cuda.few_regions").are_few(
+        3, roi_align_params(2, 1, ratio, True, layout, False)
+    )
+    assert_agree(GPU, CPU, (maps, boxes, grad), ratio, layout=layout)
+
+
+@needs_gpu
+@pytest.mark.parametrize("count", [1, 5, 6, 300])
+@pytest.mark.parametrize(("ratio", "layout"), [(2, "NCHW"), (2, "NHWC"), (-1, "NCHW")])
+def test_repeated_calls_read_their_own_values(count, ratio, layout):
+    """From the second on they are replayed, on autograd's thread too."""
+    for seed in range(3):
+        maps, boxes, grad = arrays = inputs((2, 256, 20, 30), count, (7, 7), seed=seed)
+        assert_agree(GPU, CPU, arrays, ratio, layout=layout)
+        source = GPU.put(maps).requires_grad_()
+        pooled = samebits.roi_align(source, GPU.put(boxes), 7, 1, ratio)
+        (found,) = torch.autograd.grad(pooled, source, GPU.put(grad))
+        assert_same_bytes(as_numpy(found), CPU.roi_align_backward(grad, boxes, maps.shape, 1, ratio))
 
 
 @pytest.mark.usefixtures("few_programs")

@@ -111,7 +111,7 @@ GRADIENT_PATHS = {
 def test_gpu_gradient_paths(tune, path, ratio, dtype, layout):
     for module, constants in GRADIENT_PATHS[path].items():
         tune(module, **constants)
-    tune("roi_align.cuda.backward", LONG_TILE=(1, 32, 8, 1))
+    tune("roi_align.cuda.sums", LONG_TILE=(1, 32, 8, 1))
     shape, (_, _, grad) = (2, 3, 5, 6), inputs((2, 3, 5, 6), 3, (2, 3), dtype)
     boxes = np.float32(
         [[1, 2.6, 2.7, 8.6, 4.9, 24], [1, 5.5, 4.4, 0.9, 0.6, -50], [0, 1.8, 4.3, 2.9, 8.4, 99]]

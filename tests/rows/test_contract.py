@@ -22,7 +22,7 @@ def test_the_reference_deals_terms_to_lanes_and_folds_those(places, total):
     assert reference.row_sum(terms) - 2**24 == total
 
 
-@pytest.mark.parametrize("length", [1, 2, 3, 15, 16, 17, 255, 1023, 1024, 1025, 2049, 5300])
+@pytest.mark.parametrize("length", [1, 2, 3, 15, 16, 17, 255, 640, 641, 1023, 1024, 1025, 2049, 5300])
 def test_rows_of_each_length_along_and_across(device, length):
     x = numbers(3, length)
     for operator, option in ("softmax", 1), ("layer_norm", length):

@@ -16,6 +16,7 @@ class Gradient(NamedTuple):
     rule: Callable[..., Sequence[Any]]
     linear: bool = False  # in those arguments. The rule then gets a `Form` for each, and no value is saved
     copies: bool = True  # of the CPU's tensors are saved. Else the rule reads them in place, as PyTorch's do
+    replays: bool = False  # on a GPU, its eager calls keep the terms of `runtime.replay`
 
 
 class Form(NamedTuple):

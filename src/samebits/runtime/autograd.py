@@ -1,5 +1,6 @@
 """Puts a `Gradient` to work in PyTorch's autograd, for eager calls and for `torch.ops` alike."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from samebits.core.arrays import type_name, unlisted
 from samebits.core.gradient import Form, Gradient
 from samebits.core.host_memory import borrowed
 from samebits.runtime.cpu.subnormals import keeps_subnormals
+from samebits.runtime.replay import replaying
 from samebits.runtime.tangents import have_tangents
 from samebits.runtime.unbatching import for_each, is_batched
 from samebits.thread_limit import noting_arguments
@@ -38,7 +40,7 @@ def remember(
     tensors: dict[str, Any] = {}
     for name, value in arguments.items():
         if gradient.linear and name in gradient.by:
-            arguments[name] = list(map(_form_of, value)) if type(value) is list else _form_of(value)
+            arguments[name] = tuple(map(_form_of, value)) if type(value) is list else _form_of(value)
         elif isinstance(value, (Tensor, np.ndarray)):
             value = keep(value) if keep else value
             (tensors if isinstance(value, Tensor) else arguments)[name] = value
@@ -53,6 +55,19 @@ def apply_rule(context: Any, ops: Any, wanted: Any, grad: Any) -> Any:
     """The gradients by the arguments that `remember` saved."""
     rule, arguments, names = context.saved
     return rule(ops, wanted, grad, **arguments, **dict(zip(names, context.saved_tensors, strict=True)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _replayed_rule(
+    rule: Callable[..., Any], ops: Any, /, *names: str, **arguments: Any
+) -> Callable[..., Any]:
+    """It takes the gradient and the tensors in `names`. Python is slow on autograd's thread, which wakes cold."""
+
+    def gradients(grad: Tensor, *tensors: Tensor) -> Any:
+        found = unlisted(rule(ops, None, grad, **arguments, **dict(zip(names, tensors, strict=True))))
+        return tuple(found) if found[1:] else found[0]
+
+    return replaying(gradients, torch._C._cuda_getDevice)
 
 
 def _form_of(array: Any) -> Form:
@@ -90,6 +105,9 @@ class _Eager(torch.autograd.Function):
         gradient, context.ops, compute, arguments = call
         result = compute()  # first, so that a GPU has work meanwhile
         saved = remember(context, gradient, arguments, _snapshot if gradient.copies else None)
+        context.replay = None
+        if gradient.replays and all(context.needs_input_grad[1:]) and arrays[0].get_device() >= 0:
+            context.replay = _replayed_rule(gradient.rule, context.ops, *saved, **arguments)
         context.has_snapshots, context.returns_list = _has_snapshots(gradient), type(result) is list
         if not context.has_snapshots:
             return tuple(result) if context.returns_list else result
@@ -103,6 +121,10 @@ class _Eager(torch.autograd.Function):
     @keeps_subnormals  # autograd has threads of its own
     @noting_arguments
     def backward(context: Any, *grads: Any) -> tuple[Tensor | None, ...]:
+        if context.replay is not None and forward_ad._current_level < 0:
+            found = context.replay((*grads, *context.saved_tensors), {})
+            if found is not None:
+                return (None, *found) if type(found) is tuple else (None, found)
         if not context.has_snapshots:
             return None, *_gradients(context, grads)
         grad, *by_snapshots = grads

@@ -26,14 +26,15 @@ class Recording:
         self._given, self._unused = len(tensors), {*range(len(tensors))}
 
     def allocated(self, tensor: Any, again: Callable[[], Any]) -> None:
-        self._tensors.append(tensor)
-        self._steps.append((again, None))
+        if self._is_whole:
+            self._tensors.append(tensor)
+            self._steps.append((again, None))
 
     def launched(self, tensors: Iterable[Any], again: Callable[..., None] | None) -> None:
         """`again` takes their addresses."""
         numbers = self._numbers(tensors)
         if again is None or numbers is None:
-            self._is_whole = False
+            self._is_whole, self._tensors = False, []  # so that the call can reuse its memory
         else:
             self._unused.difference_update(numbers)
             self._steps.append(

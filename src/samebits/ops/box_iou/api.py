@@ -21,13 +21,14 @@ from samebits.core.operands import (
 from samebits.ops.box_iou import gradient
 from samebits.ops.box_iou.params import IouParams, in_float64, iou_params, result_shape, result_type
 from samebits.runtime.backends import backends_of
-from samebits.runtime.entry import differentiable, helper_operator, operator
+from samebits.runtime.entry import differentiable, helper_operator, operator, replayed
 from samebits.runtime.forking import load
 
 backend_for = backends_of("samebits.ops.box_iou")
 
 
 @operator
+@replayed
 def box_iou(
     boxes1: Like[ArrayT],
     boxes2: ArrayLike,

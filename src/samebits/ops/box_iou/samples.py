@@ -123,7 +123,7 @@ BOX_IOU = Samples(
     switches=[
         {"box_iou.cpu.backend": {"PAIRS_PER_THREAD": 500}},
         {"box_iou.cpu.rotated": {"PAIRS_PER_THREAD": 500, "BAND": 300}},
-        {"box_iou.cuda.rotated": {"MIN_PROGRAMS": 1}},
+        {"box_iou.cuda.rotated": {"MIN_PROGRAMS": 1}, "box_iou.cuda.backend": {"MIN_PROGRAMS": 1}},
     ],
 )
 BOX_IOU_BACKWARD = Samples(

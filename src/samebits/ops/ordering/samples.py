@@ -11,7 +11,8 @@ from samebits.core.samples import Case, Sample, Samples, Switch, Zeros
 
 _SWITCHES: list[Switch] = [
     {"ordering.cpu.backend": {"VALUES_PER_THREAD": 50}},
-    {"ordering.cuda.backend": {"FIRST_RUN": 4, "FAN_IN": 4}},
+    {"ordering.cuda.backend": {"FIRST_RUN": 4, "BEST_RUN": 8, "FAN_IN": 4}},
+    {"ordering.cuda.sieve": {"MIN_VALUES": 0, "MIN_GROUPS_PER_KEPT": 1}},
 ]
 
 
@@ -25,7 +26,7 @@ def _case(name: str, dtype: str, shape: tuple[int, ...], large: bool = False, **
 
 
 def _launches(zeros: Zeros, _: str, dtype: str) -> Iterator[Sample]:
-    return (Sample((zeros(dtype, 2, length), 5)) for length in (9, 9000))
+    return (Sample((zeros(dtype, 2, length), 5)) for length in (9, 9000, 2**18))
 
 
 def _random(has_k: bool, chance: Chance) -> Sample:

@@ -16,12 +16,13 @@ from samebits.ops.reduce.params import (
     reduce_params,
 )
 from samebits.runtime.backends import backends_of
-from samebits.runtime.entry import operator
+from samebits.runtime.entry import operator, replayed
 
 backend_for = backends_of("samebits.ops.reduce")
 
 
 @operator
+@replayed
 def reduce(
     src: Like[ArrayT], dim: int, op: str | int = "sum", dtype: Any = None, *, out: Array | None = None
 ) -> ArrayT:

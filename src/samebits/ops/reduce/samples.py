@@ -89,7 +89,11 @@ REDUCE = Samples(
             "reduce.cpu.sweep_plan": {"STRIP": 200, "BYTES_PER_TASK": 999, "FEW_OUTPUTS": 20},
         },
         {
-            "reduce.cuda.sweep_plan": {"MAX_ROUNDS_UNSPLIT": 0, "MIN_ROUNDS_IN_A_PART": 1},
+            "reduce.cuda.sweep_plan": {
+                "MAX_ROUNDS_UNSPLIT": 0,
+                "MIN_ROUNDS_IN_A_PART": 1,
+                "MANY_SHORT_LINES": 1,
+            },
             "reduce.cuda.backend": {"MANY_OUTPUTS": 6},
         },
     ],

@@ -22,7 +22,7 @@ from samebits.ops.roi_align.params import (
 from samebits.ops.roi_align.pyramid import pyramid_params
 from samebits.ops.roi_align.regions import receive_gradient, receive_regions
 from samebits.runtime.backends import backends_of
-from samebits.runtime.entry import helper_operator, operator
+from samebits.runtime.entry import helper_operator, operator, replayed
 
 Layout = Literal["NCHW", "NHWC"]
 
@@ -30,6 +30,7 @@ _backend_for = backends_of("samebits.ops.roi_align")
 
 
 @operator
+@replayed
 def roi_align(
     input: Like[ArrayT],
     boxes: ArrayLike,
@@ -136,6 +137,7 @@ def multiscale_roi_align(
 
 
 @operator
+@replayed
 def roi_align_backward(
     grad: Like[ArrayT],
     boxes: ArrayLike,

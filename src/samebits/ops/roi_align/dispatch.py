@@ -5,7 +5,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 from samebits.core.operands import Operand, deliver, given, receive, tracks_gradient
@@ -28,7 +28,7 @@ def pool(
         return _pooled(backends, maps, regions, params)
     return differentiable(
         gradient.MULTISCALE_ROI_ALIGN,
-        _OPS,
+        _Ops,
         functools.partial(_pooled, backends, maps, regions, params),
         features=list(map(given, features, maps)),
         boxes=regions.data,
@@ -52,7 +52,7 @@ def scatter(
         return _scattered(backends, bins, regions, shapes, dtypes, params)
     return differentiable(
         gradient.MULTISCALE_ROI_ALIGN_BACKWARD,
-        _OPS,
+        _Ops,
         functools.partial(_scattered, backends, bins, regions, shapes, dtypes, params),
         grad=grad,
         boxes=regions.data,
@@ -104,4 +104,5 @@ def _scatter_op(
     return scatter(backends, grad, bins, regions, maps, dtypes.split(), params)
 
 
-_OPS = SimpleNamespace(multiscale_roi_align=_pool_op, multiscale_roi_align_backward=_scatter_op)
+class _Ops:
+    multiscale_roi_align, multiscale_roi_align_backward = _pool_op, _scatter_op

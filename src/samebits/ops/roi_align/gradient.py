@@ -26,7 +26,7 @@ def _by_features(
     _wanted: Any,
     grad: Any,
     /,
-    features: list[Form],
+    features: Sequence[Form],
     layout: str,
     output_size: Any = None,
     validate: bool = False,
@@ -77,5 +77,5 @@ def gradients_of(name: str) -> tuple[Gradient, Gradient]:
 
 
 ROI_ALIGN, ROI_ALIGN_BACKWARD = gradients_of("roi_align")
-MULTISCALE_ROI_ALIGN = Gradient(("features",), _by_features, linear=True)
+MULTISCALE_ROI_ALIGN = Gradient(("features",), _by_features, linear=True, replays=True)
 MULTISCALE_ROI_ALIGN_BACKWARD = Gradient(("grad",), _by_pyramid_grad, linear=True)

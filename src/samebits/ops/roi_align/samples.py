@@ -25,7 +25,8 @@ CPU_SWITCHES: list[Switch] = [
 ]
 _SWITCHES: list[Switch] = [
     *CPU_SWITCHES,
-    {"roi_align.cuda.forward": {"SAMPLES_PER_PIXEL_WORTH_STAGING": 1e-9, "SLAB_BYTES": 1}},
+    {"roi_align.cuda.forward": {"SAMPLES_PER_PIXEL_WORTH_STAGING": 1e-9, "SLAB_BYTES": 1, "PLANES_UP_TO": 0}},
+    {"roi_align.cuda.planes": {"MIN_PROGRAMS": 1}, "roi_align.cuda.few_regions": {"MAX_SAMPLES": 0}},
     {"roi_align.cuda.contribution_plan": {"SCRATCH_BYTES": 40_000, "LONG_LIST": 32}},
     {"roi_align.cuda.contribution_plan": {"MAX_WINDOW_PIXELS": 200}},
     {
@@ -125,7 +126,8 @@ def _audit_pyramid() -> Iterator[Sample]:
 
 def _launches(zeros: Zeros, dtype: str, _: str) -> Iterator[Sample]:
     if dtype in NARROW_FLOATS:
-        yield Sample((zeros(dtype, 1, 256, 7, 7), zeros(dtype, 20, 4), 7, 1, 2, True))
+        yield Sample((zeros(dtype, 1, 256, 7, 7), zeros(dtype, 200, 4), 7, 1, 2, True))
+        yield Sample((zeros(dtype, 1, 256, 70, 70), zeros(dtype, 2, 4), 7, 1, 2, True))
 
 
 def _pyramid_launches(zeros: Zeros, dtype: str, _: str) -> Iterator[Sample]:
@@ -134,11 +136,12 @@ def _pyramid_launches(zeros: Zeros, dtype: str, _: str) -> Iterator[Sample]:
 
 
 def _backward_launches(zeros: Zeros, dtype: str, _: str) -> Iterator[Sample]:
-    """Adaptive sampling, then a ratio that takes several passes, and then the usual one."""
+    """Adaptive sampling, then a ratio that takes several passes, one region, and then the usual case."""
     if dtype in FLOATS:
         for ratio, regions in ((0, 20), (3, 5000)):
             arrays = zeros(dtype, regions, 7, 7, 3), zeros(dtype, regions, 4)
             yield Sample((*arrays, (1, 7, 7, 3), 1, ratio), {"layout": "NHWC"})
+        yield Sample((zeros(dtype, 1, 3, 7, 7), zeros(dtype, 1, 4), (1, 3, 7, 7), 1, 2))
     if dtype in NARROW_FLOATS:
         yield Sample((zeros(dtype, 20, 256, 7, 7), zeros(dtype, 20, 4), (1, 256, 7, 7), 1, 2))
 

@@ -15,12 +15,13 @@ from samebits.ops.roi_align_rotated.params import (
     roi_align_params,
 )
 from samebits.runtime.backends import backends_of
-from samebits.runtime.entry import helper_operator, operator
+from samebits.runtime.entry import helper_operator, operator, replayed
 
 _backend_for = backends_of("samebits.ops.roi_align_rotated")
 
 
 @operator
+@replayed
 def roi_align_rotated(
     input: Like[ArrayT],
     boxes: ArrayLike,

@@ -1,11 +1,9 @@
 """Copies planes of channels into pixels of channels, at the speed of a plain copy."""
 
-import torch
 import triton.language as tl
 
-from samebits.runtime.cuda.launch import Kernel, blocks
-from samebits.runtime.cuda.memory import unfilled
-from samebits.runtime.cuda.vectors import aligned, is_aligned, multiple, vector_width
+from samebits.runtime.cuda.launch import Kernel, Launch, blocks
+from samebits.runtime.cuda.vectors import aligned, multiple, vector_width
 
 PIXELS, CHANNELS, WARPS = 64, 64, 8
 
@@ -15,24 +13,17 @@ def has_dense_planes(sizes: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     return (strides[2] == 1 or sizes[2] == 1) and (strides[1] == sizes[2] or sizes[1] == 1)
 
 
-def pack_channels(
-    source: torch.Tensor, first: int, sizes: tuple[int, ...], strides: tuple[int, ...]
-) -> torch.Tensor:
-    """A dense (image, y, x, channel) copy of the view that starts `first` values into `source`."""
-    target = unfilled(source, sizes)
+def packing(first: int, sizes: tuple[int, ...], strides: tuple[int, ...], source_is_aligned: bool) -> Launch:
+    """It takes a dense (image, y, x, channel) target, and a source whose view starts `first` values in."""
     images, pixels, channels = sizes[0], sizes[1] * sizes[2], sizes[3]
-    widths = (
-        vector_width(is_aligned(source), first, pixels, strides[0], strides[3]),
-        vector_width(True, channels),
-    )
-    _pack_channels.launch(
+    read = vector_width(source_is_aligned, first, pixels, strides[0], strides[3])
+    return Launch(
+        _pack_channels,
         (images * blocks(pixels, PIXELS), blocks(channels, CHANNELS)),
         WARPS,
-        (target, source),
         (first, pixels, channels, strides[0], strides[3]),
-        (*widths, PIXELS, CHANNELS),
+        (read, vector_width(True, channels), PIXELS, CHANNELS),
     )
-    return target
 
 
 @Kernel

@@ -1,5 +1,7 @@
 """`box_iou` on a GPU."""
 
+import math
+
 import torch
 import triton.language as tl
 
@@ -8,17 +10,23 @@ from samebits.ops.box_iou import formulas
 from samebits.ops.box_iou.cuda import rotated
 from samebits.ops.box_iou.cuda.boxes import read_box, read_crowds
 from samebits.ops.box_iou.params import IouParams
+from samebits.ops.layers.cuda.results import Allocator, allocator
+from samebits.ops.layers.params import planned
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_coordinates, read_number
-from samebits.runtime.cuda.launch import Kernel, blocks
+from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 from samebits.runtime.cuda.memory import unfilled
 from samebits.runtime.cuda.outputs import write_number
 
 # A program's rows, columns and warps: the first whose columns the result fills. On an H200, 16 to 32 pairs
 # per thread did best; 200 x 200,000 took 141 µs so, and 261 µs with tiles of 32 x 128.
 TILES = ((4, 512, 4), (8, 128, 1), (32, 16, 1), (128, 1, 1))
+MIN_PROGRAMS = 4096  # beyond which a program takes more rows
+MAX_STEPS = 16
 
 PARTNERS_AT_ONCE = 32  # a warp
+
+Form = tuple[tuple[int, ...], torch.dtype]  # strides and a type
 
 _intersection_of, _overlap = map(compiled, (iou.intersection_of, iou.overlap))
 _iou, _pair_gradient = map(compiled, (iou.iou, formulas.pair_gradient))
@@ -34,29 +42,42 @@ def box_iou(
     shape: tuple[int, ...],
     params: IouParams,
 ) -> torch.Tensor:
-    result = unfilled(boxes1, shape, torch.float64 if params.float64_result else torch.float32)
-    pairs = result.numel()
-    if pairs:
-        height, width = shape[-2:]
-        first, second = _stack(boxes1, shape[:-2]), _stack(boxes2, shape[:-2])
-        crowds = None if crowd is None else _stack(crowd[..., None], shape[:-2])[..., 0]
-        if params.is_rotated:
-            rotated.fill(result, first, second, crowds, params)
-            return result
-        for rows, columns, warps in TILES:  # noqa: B007
-            if columns <= width:
-                break
-        _fill_tiles.launch(
-            (pairs // (height * width) * blocks(height, rows) * blocks(width, columns), 1),
-            warps,
-            (result, first, second, result if crowds is None else crowds),
-            (
-                *(height, width, *(0, *first.stride())[-3:], *(0, *second.stride())[-3:]),
-                (0, 0) if crowds is None else (0, *crowds.stride())[-2:],
-            ),
-            (params.fmt, params.float64, params.by_smaller, crowds is not None, rows, columns),
-        )
+    dtype = torch.float64 if params.float64_result else torch.float32
+    if 0 in shape:
+        return boxes1.new_empty(shape, dtype=dtype)
+    first, second = _stack(boxes1, shape[:-2]), _stack(boxes2, shape[:-2])
+    crowds = None if crowd is None else _stack(crowd[..., None], shape[:-2])[..., 0]
+    if params.is_rotated:
+        rotated.fill(result := unfilled(boxes1, shape, dtype), first, second, crowds, params)
+        return result
+    forms = [None if each is None else (each.stride(), each.dtype) for each in (first, second, crowds)]
+    new_result, fill = _plan(shape, dtype, params, *forms)
+    result = new_result(boxes1)
+    fill(result, first, second, result if crowds is None else crowds)
     return result
+
+
+@planned
+def _plan(
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    params: IouParams,
+    first: Form,
+    second: Form,
+    crowds: Form | None,
+) -> tuple[Allocator, Launch]:
+    matrices, (height, width) = math.prod(shape[:-2]), shape[-2:]
+    rows, columns, warps = next(tile for tile in TILES if tile[1] <= width)
+    across = matrices * blocks(width, columns)
+    steps = min(max(across * blocks(height, rows) // MIN_PROGRAMS, 1), MAX_STEPS)
+    band = rows * steps
+    strides = (0, *first[0])[-3:], (0, *second[0])[-3:], (0, 0) if crowds is None else (0, *crowds[0])[-2:]
+    options = params.fmt, params.float64, params.by_smaller, crowds is not None
+    constants = *options, rows, columns
+    grid = across * blocks(height, band), 1
+    return allocator(shape, dtype), Launch(
+        _fill_tiles, grid, warps, (height, width, band, *strides), constants
+    )
 
 
 def box_iou_backward(
@@ -88,12 +109,9 @@ def _fill_tiles(
     crowds: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
-    pitch1: tl.tensor,
-    box_stride1: tl.tensor,
-    coordinate_stride1: tl.tensor,
-    pitch2: tl.tensor,
-    box_stride2: tl.tensor,
-    coordinate_stride2: tl.tensor,
+    band: tl.tensor,
+    strides1: tl.tuple,
+    strides2: tl.tuple,
     crowd_strides: tl.tuple,
     FORMAT: tl.constexpr,
     FLOAT64: tl.constexpr,
@@ -102,24 +120,23 @@ def _fill_tiles(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    down, across = tl.cdiv(height, ROWS).to(tl.int32), tl.cdiv(width, COLUMNS).to(tl.int32)
-    band = tl.program_id(0) // across
-    matrix = (band // down).to(tl.int64)
-    rows = (band % down).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    """A program keeps the boxes of its columns, and walks down a `band` of rows."""
+    down, across = tl.cdiv(height, band).to(tl.int32), tl.cdiv(width, COLUMNS).to(tl.int32)
+    strip = tl.program_id(0) // across
+    matrix, top = (strip // down).to(tl.int64), (strip % down).to(tl.int64) * band
     columns = (tl.program_id(0) % across).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    first = read_box(
-        boxes1 + matrix * pitch1, rows, box_stride1, coordinate_stride1, rows < height, FORMAT, FLOAT64
-    )
-    second = read_box(
-        boxes2 + matrix * pitch2, columns, box_stride2, coordinate_stride2, columns < width, FORMAT, FLOAT64
-    )
-    if BY_SMALLER or CROWDED:
-        is_crowd = read_crowds(crowds, matrix, columns, crowd_strides, columns < width, CROWDED)
-        values = _overlap(first, second, _intersection_of(first, second), BY_SMALLER, is_crowd)
-    else:
-        values = _iou(first, second)
-    values = values.to(result.dtype.element_ty)
-    tl.store(result + (matrix * height + rows) * width + columns, values, (rows < height) & (columns < width))
+    boxes1, boxes2 = boxes1 + matrix * strides1[0], boxes2 + matrix * strides2[0]
+    second = read_box(boxes2, columns, strides2[1], strides2[2], columns < width, FORMAT, FLOAT64)
+    is_crowd = read_crowds(crowds, matrix, columns, crowd_strides, columns < width, CROWDED)
+    own = result + matrix * height * width + columns
+    for done in range(0, tl.minimum(height - top, band).to(tl.int32), ROWS):
+        rows = top + done + tl.arange(0, ROWS)[:, None]
+        first = read_box(boxes1, rows, strides1[1], strides1[2], rows < height, FORMAT, FLOAT64)
+        if BY_SMALLER or CROWDED:
+            values = _overlap(first, second, _intersection_of(first, second), BY_SMALLER, is_crowd)
+        else:
+            values = _iou(first, second)
+        tl.store(own + rows * width, values.to(result.dtype.element_ty), (rows < height) & (columns < width))
 
 
 @Kernel

@@ -6,6 +6,7 @@ Runs are cut at `k`, so little is left after the first merge. The last step writ
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from samebits.ops.layers.cuda.lines import line_integers, locate
 from samebits.ops.layers.cuda.results import Allocator, allocator
 from samebits.ops.layers.lines import lines_of
 from samebits.ops.layers.params import Shape, dense_strides, planned
+from samebits.ops.ordering.cuda import sieve
 from samebits.ops.ordering.params import OrderParams
 from samebits.runtime.cuda.indices import narrow, offset
 from samebits.runtime.cuda.inputs import key_of, read_number, worst_key
@@ -24,6 +26,7 @@ from samebits.runtime.cuda.outputs import write_number
 from samebits.runtime.cuda.vectors import tile_at
 
 FIRST_RUN = 64  # a power of two
+BEST_RUN = 512  # likewise, and a program's values, where only the best is wanted
 FAN_IN = 8
 RUNS_TOGETHER = 2
 MERGING_BLOCK = 128
@@ -45,6 +48,7 @@ class _Plan(NamedTuple):
     new_indices: Allocator
     new_scratch: Allocator | None
     launches: list[Launch]
+    stages: Sequence[sieve.Stage] = ()
 
 
 def first_ones(x: torch.Tensor, params: OrderParams) -> tuple[torch.Tensor, torch.Tensor]:
@@ -53,6 +57,9 @@ def first_ones(x: torch.Tensor, params: OrderParams) -> tuple[torch.Tensor, torc
         return first_ones(x.contiguous(), params)
     values, indices = plan.new_values(x), plan.new_indices(x)
     scratch = indices if plan.new_scratch is None else plan.new_scratch(x)
+    for new_entries, fill, by_entry in plan.stages:
+        fill(entries := new_entries(x), x, scratch)
+        scratch = first_ones(entries, by_entry)[0]
     for launch in plan.launches:
         launch(x, scratch, values, indices)
     return values, indices
@@ -66,9 +73,14 @@ def _plan(params: OrderParams, strides: Shape, dtype: torch.dtype) -> _Plan | No
     lines = lines_of(params.x_shape, params.axis, params.axis + 1, strides, dense_strides(params.shape))
     if lines is None:
         return None
+    if sieve.is_worth_it(lines, params, dtype):
+        stages, write = sieve.stages(lines, params)
+        return _Plan(*results, None, [write], stages)
     length, flip = lines.line.size, 0 if params.descending else -1
     steps: list[_Runs] = []
-    span = min(length, FIRST_RUN)
+    only_best = params.kept == 1
+    width = max(min(1 << (length - 1).bit_length(), BEST_RUN), FIRST_RUN) if only_best else FIRST_RUN
+    span = min(length, width)
     while not steps or steps[-1].runs > 1:
         pitch, runs = min(span, params.kept), blocks(length, span)
         steps.append(
@@ -79,7 +91,8 @@ def _plan(params: OrderParams, strides: Shape, dtype: torch.dtype) -> _Plan | No
     steps = [each._replace(start=half * (place % 2)) for place, each in enumerate(steps)]
 
     integers = line_integers(lines)
-    grid, constants = (blocks(lines.total * steps[0].runs, RUNS_TOGETHER), 1), (RUNS_TOGETHER, FIRST_RUN)
+    together = BEST_RUN // width if only_best else RUNS_TOGETHER
+    grid, constants = (blocks(lines.total * steps[0].runs, together), 1), (only_best, together, width)
     launches = [Launch(_count, grid, 2, (*integers, flip, steps[0]), (len(steps) == 1, *constants))]
     for source, target in itertools.pairwise(steps):
         grid, constants = (blocks(source.entries, MERGING_BLOCK), 1), (MERGING_BLOCK, FAN_IN)
@@ -126,6 +139,7 @@ def _count(
     flip: tl.tensor,
     target: tl.tuple,
     LAST: tl.constexpr,
+    ONLY_BEST: tl.constexpr,
     RUNS: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> None:
@@ -139,9 +153,14 @@ def _count(
     )
     key = key_of(read_number(addresses, mask))
     key = tl.where(mask, key ^ flip.to(key.dtype), worst_key(key))
-    others, ours = key[:, :, None], key[:, None, :]
-    is_before = (others < ours) | ((others == ours) & (place[:, :, None] < place[:, None, :]))
-    rank = tl.sum(is_before.to(tl.int32), 1)
+    if ONLY_BEST:
+        best = tl.min(key, 1, keep_dims=True)
+        index = tl.min(tl.where(key == best, index, 0x7FFF_FFFF), 1, keep_dims=True)
+        key, rank, mask = best, tl.zeros_like(index), row < counts.total
+    else:
+        others, ours = key[:, :, None], key[:, None, :]
+        is_before = (others < ours) | ((others == ours) & (place[:, :, None] < place[:, None, :]))
+        rank = tl.sum(is_before.to(tl.int32), 1)
     places = x, scratch, values, indices, outer, middle, inner, line, counts, target
     _put(places, (row, run, rank, key, index), mask, LAST)
 

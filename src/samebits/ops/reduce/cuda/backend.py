@@ -3,16 +3,16 @@
 Lines that are very long or very few are swept in parts, and a second launch merges those and does the rest.
 """
 
-import functools
-from typing import Any
+from typing import NamedTuple
 
 import torch
 import triton.language as tl
 
+from samebits.ops.layers.cuda.results import Allocator, allocator
+from samebits.ops.layers.params import dense_strides, planned
 from samebits.ops.reduce.cuda import sweep_plan
 from samebits.ops.reduce.cuda.accumulators import fresh_lanes, joined, take
-from samebits.ops.reduce.cuda.rounding import RoundingParams, offset_of, rounding_params, write_results
-from samebits.ops.reduce.cuda.sweep_plan import Lines, Sweep
+from samebits.ops.reduce.cuda.rounding import offset_of, rounding_params, write_results
 from samebits.ops.reduce.formulas import totals
 from samebits.ops.reduce.params import ReduceParams
 from samebits.runtime.cuda.formulas import compiled
@@ -27,56 +27,55 @@ MANY_OUTPUTS = 512  # from here on, each merging warp takes an output of its own
 _merge = compiled(totals.merge)
 
 
+class Plan(NamedTuple):
+    """`sweep` takes the source and the result, or else the parts. `merge` takes those, the source and the result."""
+
+    new_result: Allocator
+    sweep: Launch
+    merging: tuple[Allocator, Launch] | None
+
+
 def reduce(src: torch.Tensor, params: ReduceParams, out: torch.Tensor | None) -> torch.Tensor:
-    result = src.new_empty(*params.shape, dtype=getattr(torch, params.dtype)) if out is None else out
     if not src.numel():
-        return result.zero_()
-    lines, sweep, rounding, warps, constants = _plan(
-        src.shape, src.stride(), is_aligned(src), params, result.stride()
+        return src.new_zeros(params.shape, dtype=getattr(torch, params.dtype)) if out is None else out.zero_()
+    out_strides = None if out is None else out.stride()
+    new_result, sweep, merging = plan(
+        src.shape, src.stride(), src.dtype, is_aligned(src), params, out_strides
     )
-    parts = result if sweep.parts == 1 else src.new_empty(lines.outputs, 3, sweep.parts, dtype=torch.float64)
-    integers = parts.data_ptr(), lines, sweep, rounding
-    _sweep.launch((sweep.tiles * sweep.parts, 1), warps, (src,), integers, constants, REGISTERS)
-    if parts is not result:
-        together = MERGING_WARPS if lines.outputs >= MANY_OUTPUTS else 1
-        grid, tile = (blocks(lines.outputs, together), 1), (together, 32 * MERGING_WARPS // together)
-        merging = result.data_ptr(), lines, sweep.parts, rounding
-        _merge_parts.launch(grid, MERGING_WARPS, (parts, src), merging, (*constants[:2], *tile))
+    if merging is None:
+        sweep(src, result := new_result(src) if out is None else out)
+    else:
+        sweep(src, parts := merging[0](src))
+        merging[1](parts, src, result := new_result(src) if out is None else out)
     return result
 
 
-def single_launch(
+@planned
+def plan(
     shape: tuple[int, ...],
     strides: tuple[int, ...],
+    _dtype: torch.dtype,
     aligned: bool,
     params: ReduceParams,
-    out_strides: tuple[int, ...],
-) -> Launch | None:
-    """It takes the source and the result. None if the lines are swept in parts."""
-    lines, sweep, rounding, warps, constants = _plan(shape, strides, aligned, params, out_strides)
-    launch = Launch(_sweep, (sweep.tiles, 1), warps, (lines, sweep, rounding), constants, REGISTERS)
-    return launch if sweep.parts == 1 else None
-
-
-@functools.lru_cache(maxsize=256)
-def _plan(
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    aligned: bool,
-    params: ReduceParams,
-    out_strides: tuple[int, ...],
-) -> tuple[Lines, Sweep, RoundingParams, int, tuple[Any, ...]]:
+    out_strides: tuple[int, ...] | None = None,
+) -> Plan:
     lines = sweep_plan.lines_of(shape, strides, params.dim)
     tile, outputs_per_tile = sweep_plan.tile_for(lines, aligned)
     sweep = sweep_plan.sweep_for(lines, tile, outputs_per_tile)
-    constants = params.method.name, params.op == "sum2", sweep.parts > 1, *tile, sweep_plan.LOADS_IN_FLIGHT
-    return (
-        lines,
-        sweep,
-        rounding_params(params, sweep_plan.lines_of(shape, out_strides, params.dim)),
-        tile.warps,
-        constants,
-    )
+    target = sweep_plan.lines_of(shape, out_strides or dense_strides(params.shape), params.dim)
+    rounding, options = rounding_params(params, target), (params.method.name, params.op == "sum2")
+    grid, constants = (sweep.tiles * sweep.parts, 1), (*options, sweep.parts > 1, *tile)
+    sweeping = Launch(_sweep, grid, tile.warps, (lines, sweep, rounding), constants, REGISTERS)
+    merging = None
+    if sweep.parts > 1:
+        together = MERGING_WARPS if lines.outputs >= MANY_OUTPUTS else 1
+        grid, constants = (
+            (blocks(lines.outputs, together), 1),
+            (*options, together, 32 * MERGING_WARPS // together),
+        )
+        merge = Launch(_merge_parts, grid, MERGING_WARPS, (lines, sweep.parts, rounding), constants)
+        merging = allocator((lines.outputs, 3, sweep.parts), torch.float64), merge
+    return Plan(allocator(params.shape, getattr(torch, params.dtype)), sweeping, merging)
 
 
 @Kernel
@@ -94,8 +93,9 @@ def _sweep(
     ACROSS: tl.constexpr,
     VECTOR: tl.constexpr,
     LOADS: tl.constexpr,
+    WARPS: tl.constexpr,
 ) -> None:
-    """`target` is the result or the parts, or its address. Flat lanes fix the threads' layout."""
+    """`target` is the result or the parts. Flat lanes fix the threads' layout."""
     program, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, OUTPUTS * ALONG)
     part = program // sweep.tiles if IN_PARTS else program * 0
     first = (program - part * sweep.tiles) * sweep.outputs_per_tile
@@ -117,10 +117,10 @@ def _sweep(
     total = joined(state, src, tl.cdiv(length, ALONG), rounding.flip, shape, 0 if ACROSS else 1, METHOD)
 
     if IN_PARTS:
-        slots, parts = tl.arange(0, OUTPUTS), target.to(tl.int64).to(tl.pointer_type(tl.float64))
+        slots = tl.arange(0, OUTPUTS)
         for member in tl.static_range(3):
             places = ((first + slots) * 3 + member) * sweep.parts + part
-            tl.store(parts + places, total[member], slots < count)
+            tl.store(target + places, total[member], slots < count)
     else:
         write_results(
             total,
@@ -132,7 +132,7 @@ def _sweep(
             rounding,
             METHOD,
             SQUARES,
-            OUTPUTS * ALONG // VECTOR,
+            32 * WARPS,
         )
 
 
@@ -163,4 +163,6 @@ def _merge_parts(
             rest = tl.load(highs + length, mask, 0), tl.load(highs + 2 * length, mask, 0)
             state = _merge(state, (tl.load(highs, mask, 0), rest[0], rest[1]))
     total = joined(state, parts, length, rounding.flip, (OUTPUTS, ALONG), 1, merging)
-    write_results(total, first, count, src, target, lines, rounding, METHOD, SQUARES, OUTPUTS * ALONG)
+    write_results(
+        total, first, count, src, target.to(tl.int64), lines, rounding, METHOD, SQUARES, OUTPUTS * ALONG
+    )

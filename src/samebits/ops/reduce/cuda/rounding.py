@@ -49,7 +49,10 @@ def rounding_params(params: ReduceParams, target: Lines) -> RoundingParams:
 
 @triton.jit
 def offset_of(output: tl.tensor, channels: tl.tensor, strides: tl.tuple) -> tl.tensor:
-    return output // channels * strides.matrix_stride + output % channels * strides.channel_stride
+    matrix = output
+    if channels != 1:  # a division takes longer than the sum of a short line
+        matrix = output // channels
+    return matrix * strides.matrix_stride + (output - matrix * channels) * strides.channel_stride
 
 
 @triton.jit
@@ -72,7 +75,7 @@ def write_results(
     if src.dtype.element_ty.is_int() and rounding.fraction_bits == 0:
         _write_integers(addresses, total, mask, rounding)
     if rounding.fraction_bits != 0:
-        if METHOD != "EXTREME":
+        if METHOD != "EXTREME" and _needs_certifying(total, rounding):
             value, certain = _rounded(total, src, rounding)
             waiting = tl.where(mask & (certain == 0), slots, size)
             slot = tl.min(waiting)
@@ -84,6 +87,15 @@ def write_results(
                 value = tl.where(slots == slot, exact, value)
                 slot = tl.min(tl.where(waiting > slot, waiting, size))
         _write_floats(addresses, value, mask, rounding)
+
+
+@triton.jit
+def _needs_certifying(total: tl.tuple, rounding: tl.tuple) -> tl.tensor:
+    """Short lines have exact sums, which writing rounds once. A few totals are quicker certified than asked."""
+    needs = True
+    if total[0].shape[0] >= 128:
+        needs = (rounding.divisor > 1) | (tl.max(((total[1] != 0) | (total[2] != 0)).to(tl.int32)) != 0)
+    return needs
 
 
 @triton.jit

@@ -11,6 +11,9 @@ MAX_LANE_DEPTH = 512  # the shallower a lane, the likelier that its sum is seen 
 BUSY_WARPS = 4096
 MAX_ROUNDS_UNSPLIT = 12  # of loads in flight. Splitting costs a second launch
 MIN_ROUNDS_IN_A_PART = 4
+MANY_SHORT_LINES = 2**16
+FEW = 4, 64, True, 1, 8, 8
+SHORT = 512, 4
 
 
 class Lines(NamedTuple):
@@ -29,10 +32,12 @@ class Tile(NamedTuple):
     along: int  # lanes for each output
     across: bool  # neighbouring lanes belong to different outputs
     vector: int
+    loads: int  # in flight, for each lane
+    warps: int
 
-    @property
-    def warps(self) -> int:
-        return self.outputs * self.along // (32 * self.vector)
+
+def _tile(outputs: int, along: int, across: bool, vector: int) -> Tile:
+    return Tile(outputs, along, across, vector, LOADS_IN_FLIGHT, outputs * along // (32 * vector))
 
 
 class Sweep(NamedTuple):
@@ -59,18 +64,20 @@ def tile_for(lines: Lines, start_is_aligned: bool) -> tuple[Tile, int]:
         run, gap = outputs if matrix_stride == channels * channel_stride else channels, channel_stride
     starts = matrix_stride if outputs > channels else 0, channel_stride if channels > 1 else 0
     along = vector_width(start_is_aligned and stride == 1, length, *starts)
-    if length <= 16 or length <= min(outputs // 128, MAX_LANE_DEPTH):
-        return Tile(128, along, False, along), 128
-    if run == 1 or stride < gap:
-        return Tile(4, 32 * along, False, along), 4
-    if run <= 16:
-        return Tile(4, 64, True, 1), 3 if run == 3 else 4
     across = vector_width(start_is_aligned and gap == 1, run, stride, matrix_stride if run < outputs else 0)
-    return Tile(32, 32 if across > 1 else 16, True, across), 32
+    if length <= 16 and outputs >= MANY_SHORT_LINES:
+        return Tile(SHORT[0], 1, True, across, 4, SHORT[1]), SHORT[0]
+    if length <= 16 or length <= min(outputs // 128, MAX_LANE_DEPTH):
+        return _tile(128, along, False, along), 128
+    if run == 1 or stride < gap:
+        return _tile(4, 32 * along, False, along), 4
+    if run <= 16:
+        return Tile(*FEW), 3 if run == 3 else 4
+    return _tile(32, 32 if across > 1 else 16, True, across), 32
 
 
 def sweep_for(lines: Lines, tile: Tile, outputs_per_tile: int) -> Sweep:
-    tiles, per_round = blocks(lines.outputs, outputs_per_tile), tile.along * LOADS_IN_FLIGHT
+    tiles, per_round = blocks(lines.outputs, outputs_per_tile), tile.along * tile.loads
     parts, rounds = (
         blocks(lines.length, min(MAX_DEPTH, MAX_LANE_DEPTH * tile.along)),
         lines.length // per_round,

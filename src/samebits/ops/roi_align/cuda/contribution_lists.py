@@ -14,7 +14,6 @@ weight of 0, so it adds either a zero or a NaN, and neither depends on its place
 Atomics here are on integers. They decide where a list lies in memory, and never its order.
 """
 
-import torch
 import triton
 import triton.language as tl
 
@@ -23,9 +22,12 @@ from samebits.ops.roi_align.cuda import contribution_plan
 from samebits.ops.roi_align.cuda.contribution_plan import EXTENT_FIELDS, Pass
 from samebits.ops.roi_align.cuda.regions import SamplingParams, read_region
 from samebits.runtime.cuda.formulas import compiled
-from samebits.runtime.cuda.launch import Kernel, blocks
+from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 
 HITS = 32
+REGIONS_AHEAD = 1
+TILE_WARPS = 4
+WRITING = 4, None
 TILE_HEIGHT, TILE_WIDTH, REGIONS_AT_ONCE = 8, 16, 512
 
 # The words of scratch memory that count the contributions placed, and the long lists.
@@ -35,31 +37,27 @@ _IMAGE, _TOP, _BOTTOM, _LEFT, _RIGHT, _FIRST_PAIR, _X_HITS = map(tl.constexpr, r
 _position, _taps = map(compiled, (formulas.position, formulas.taps))
 
 
-def list_contributions(
-    scratch: torch.Tensor,
-    boxes: torch.Tensor,
-    extents: torch.Tensor | None,
-    sampling: SamplingParams,
-    part: Pass,
-    float64: bool,
-) -> None:
-    """Write the lists of one pass into `scratch`, whatever it held."""
+def listing_launches(sampling: SamplingParams, part: Pass, float64: bool) -> tuple[Launch, Launch, Launch]:
+    """They write the lists of one pass into scratch memory, whatever it held."""
     window, chunk, sections, _, _ = part
-    tensors = scratch, boxes, scratch if extents is None else extents
-    _count_hits.launch((chunk.regions, 1), 1, tensors, (sections, sampling, chunk), (float64, HITS))
-    _reserve_places.launch(
-        (window.images * blocks(window.rows, TILE_HEIGHT) * blocks(sampling.width, TILE_WIDTH), 1),
-        4,
-        (scratch,),
-        (sections, window, chunk.regions, sampling.height, sampling.width),
-        (TILE_HEIGHT, TILE_WIDTH, REGIONS_AT_ONCE, contribution_plan.LONG_LIST),
-    )
-    _write_contributions.launch(
-        (chunk.regions, blocks(2 * (chunk.y_end - chunk.y_start), HITS)),
-        4,
-        tensors,
-        (sections, sampling, chunk, window),
-        (float64, contribution_plan.divides(sampling), HITS),
+    tiles = window.images * blocks(window.rows, TILE_HEIGHT) * blocks(sampling.width, TILE_WIDTH)
+    return (
+        Launch(_count_hits, (chunk.regions, 1), 1, (sections, sampling, chunk), (float64, HITS)),
+        Launch(
+            _reserve_places,
+            (tiles, 1),
+            TILE_WARPS,
+            (sections, window, chunk.regions, sampling.height, sampling.width),
+            (TILE_HEIGHT, TILE_WIDTH, REGIONS_AT_ONCE, REGIONS_AHEAD, contribution_plan.LONG_LIST),
+        ),
+        Launch(
+            _write_contributions,
+            (chunk.regions, blocks(2 * (chunk.y_end - chunk.y_start), HITS)),
+            WRITING[0],
+            (sections, sampling, chunk, window),
+            (float64, contribution_plan.divides(sampling), HITS),
+            WRITING[1],
+        ),
     )
 
 
@@ -165,6 +163,7 @@ def _reserve_places(
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
     REGIONS: tl.constexpr,
+    AHEAD: tl.constexpr,
     LONG_LIST: tl.constexpr,
 ) -> None:
     """A program takes a tile of pixels."""
@@ -200,13 +199,27 @@ def _reserve_places(
         waiting = tl.where(near, others, regions)
         region = tl.min(waiting)
         while region < regions:
-            row, column = region * (height + width) + y, region * (height + width) + height + x
-            count = tl.load(counts + row, exists, 0) * tl.load(counts + column, exists, 0)
-            pair = tl.load(firsts + row, exists, 0) * tl.load(records + _X_HITS * regions + region)
-            pair += tl.load(firsts + column, exists, 0) + tl.load(records + _FIRST_PAIR * regions + region)
-            region = tl.min(tl.where(waiting > region, waiting, regions))  # while the loads are under way
-            tl.store(words + sections.places + pair, length, count > 0)
-            length += count
+            found: tl.tuple = ()
+            for _ in tl.static_range(AHEAD):
+                is_region, own = region < regions, records + region
+                row, column = region * (height + width) + y, region * (height + width) + height + x
+                mask = exists & is_region
+                found += (
+                    (
+                        tl.load(counts + row, mask, 0),
+                        tl.load(counts + column, mask, 0),
+                        tl.load(firsts + row, mask, 0),
+                        tl.load(firsts + column, mask, 0),
+                        tl.load(own + _X_HITS * regions, is_region, 0),
+                        tl.load(own + _FIRST_PAIR * regions, is_region, 0),
+                    ),
+                )
+                region = tl.min(tl.where(waiting > region, waiting, regions))  # while the loads are under way
+            for i in tl.static_range(AHEAD):
+                y_count, x_count, y_first, x_first, x_hits, first_pair = found[i]
+                count, pair = y_count * x_count, first_pair + y_first * x_hits + x_first
+                tl.store(words + sections.places + pair, length, count > 0)
+                length += count
 
     pixel = (strip // strips * rows + y - window_top) * width + x
     reserve_lists(words, sections, pixel, length, exists, LONG_LIST)

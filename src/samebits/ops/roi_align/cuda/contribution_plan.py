@@ -5,7 +5,6 @@ of a region's bins. With a fixed sampling ratio the host knows their number. Ada
 for all levels together, and waits for the device once for each `MAX_MEASURED` extents.
 """
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -102,9 +101,6 @@ def passes(
             ends = is_first and index == 0, is_last and index == len(chunks) - 1
             found.append(Pass(window, chunk, sections, *ends))
     return found
-
-
-fixed_passes = functools.lru_cache(maxsize=256)(passes)
 
 
 def _lay_out(chunk: Chunk, window: Window, sampling: SamplingParams, float64: bool) -> Sections:

@@ -1,23 +1,24 @@
 """`roi_align` on a GPU. A program pools a run of bins, counted across regions, for some channels."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
+from samebits.ops.layers.cuda.results import Allocator, allocator
+from samebits.ops.layers.params import planned
 from samebits.ops.roi_align import formulas
+from samebits.ops.roi_align.cuda import planes
 from samebits.ops.roi_align.cuda.regions import divided, read_region, samples_to_visit, sampling_of, spans_of
 from samebits.ops.roi_align.params import NHWC, RoiAlignParams
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_number
-from samebits.runtime.cuda.launch import Kernel, blocks
-from samebits.runtime.cuda.memory import unfilled
+from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_tile
-from samebits.runtime.cuda.transpose import has_dense_planes, pack_channels
+from samebits.runtime.cuda.transpose import has_dense_planes, packing
 from samebits.runtime.cuda.vectors import aligned, is_aligned, multiple, vector_width
 
 # A program's bins, the channels it takes at once, its channels in all, and its warps. Programs run in the
@@ -33,6 +34,7 @@ MIN_PACKED_CHANNELS = 8
 SAMPLES_PER_PIXEL_WORTH_STAGING = 2.5
 GUESSED_ADAPTIVE_RATIO = 10
 SLAB_BYTES = 2**27
+PLANES_UP_TO = 100
 
 _position, _taps, _blend = map(compiled, (formulas.position, formulas.taps, formulas.blend))
 
@@ -46,15 +48,12 @@ class Counts(NamedTuple):
     all_channels: int
 
 
-class Launch(NamedTuple):
-    """A launch of `_pool`, after the arguments of `pack_channels` if it reads a staging copy."""
+class Plan(NamedTuple):
+    """One level's launches. Each that reads the staging copy comes after the one that fills it."""
 
-    staged: tuple[int, tuple[int, ...], tuple[int, ...]] | None
-    grid: tuple[int, int]
-    warps: int
-    integers: tuple[Any, ...]
-    constants: tuple[Any, ...]
-    registers: int
+    new_result: Allocator
+    new_slab: Allocator | None
+    steps: list[tuple[Launch | None, Launch]]
 
 
 def roi_align(features: Sequence[torch.Tensor], boxes: torch.Tensor, params: RoiAlignParams) -> torch.Tensor:
@@ -70,47 +69,65 @@ def pool_with(
     describe: Callable[[torch.Tensor, int, RoiAlignParams], torch.Tensor] | None = None,
 ) -> torch.Tensor:
     """`kernel` has the parameters of `_pool`. It reads `boxes`, or what `describe` makes of them."""
-    box_form = boxes.shape, boxes.stride()
-    result = unfilled(features[0], params.result_shape(box_form[0][0], features[0].shape[params.axes[3]]))
+    call = kernel, worth_staging, params, features[0].dtype, boxes.shape, boxes.stride(), boxes.dtype
     for level, maps in enumerate(features):
-        form = maps.shape, maps.stride(), maps.element_size(), is_aligned(maps)
-        launches = _launches(*form, *box_form, level, params, worth_staging)
-        for staged, grid, warps, integers, constants, registers in launches:
-            source = pack_channels(maps, *staged) if staged else maps
+        new_result, new_slab, steps = _plan(
+            level, maps.shape, maps.stride(), maps.dtype, is_aligned(maps), *call
+        )
+        if not level:
+            result = new_result(maps)
+        source = maps if new_slab is None else new_slab(maps)
+        for pack, pool in steps:
+            if pack:
+                pack(source, maps)
             if describe:  # only now, so that the device has work meanwhile
                 boxes, describe = describe(boxes, maps.shape[0], params), None
-            kernel.launch(grid, warps, (result, source, boxes), integers, constants, registers)
-            del source  # so that the next slab reuses the memory
+            pool(result, source, boxes)
+        del source  # so that the next level reuses the memory
     return result
 
 
-@functools.lru_cache(maxsize=1024)  # planning takes as long as a small call's kernels
-def _launches(
+@planned
+def _plan(
+    level: int,
     shape: tuple[int, ...],
     map_strides: tuple[int, ...],
-    value_bytes: int,
+    dtype: torch.dtype,
     start_is_aligned: bool,
+    kernel: Kernel,
+    worth_staging: float,
+    params: RoiAlignParams,
+    result_type: torch.dtype,
     box_shape: tuple[int, ...],
     box_strides: tuple[int, ...],
-    level: int,
-    params: RoiAlignParams,
-    worth_staging: float,
-) -> list[Launch]:
+    _box_type: torch.dtype,
+) -> Plan:
     sizes, strides = (tuple(values[axis] for axis in params.axes) for values in (shape, map_strides))
     pixels, channels, bins = math.prod(sizes[:3]), sizes[3], box_shape[0] * math.prod(params.bins)
+    new_result = allocator(params.result_shape(box_shape[0], channels), result_type)
     if not bins or not channels:
-        return []
+        return Plan(new_result, None, [])
     sampling = sampling_of(box_shape[1], box_strides, sizes, params.levels[level], params)
+    if (
+        kernel is _pool
+        and (strides[3] != 1 or channels < MIN_PACKED_CHANNELS)
+        and planes.can_pool(sizes, strides, params)
+        and bins < pixels * PLANES_UP_TO
+    ):
+        return Plan(
+            new_result, None, [(None, planes.pooling(sampling, strides, box_shape[0], channels, params))]
+        )
     samples = bins * (params.ratio or GUESSED_ADAPTIVE_RATIO) ** 2 / len(params.levels)
     options = params.float64, params.ratio == 2, params.axes == NHWC, len(params.levels) > 1
 
-    def launch(first: int, count: int, staged: bool) -> Launch:
+    def step(first: int, count: int, staged: bool) -> tuple[Launch | None, Launch]:
         read = (sizes[1] * sizes[2] * count, sizes[2] * count, count, 1) if staged else strides
         packed = read[3] == 1 and count >= MIN_PACKED_CHANNELS
         rows, block, group, warps = PACKED_TILE if packed else SPACED_TILE
         width = vector_width(staged or start_is_aligned, count, channels, *read[:3]) if packed else 1
-        return Launch(
-            (first * strides[3], (*sizes[:3], count), strides) if staged else None,
+        pack = packing(first * strides[3], (*sizes[:3], count), strides, start_is_aligned) if staged else None
+        return pack, Launch(
+            kernel,
             (blocks(bins, rows), blocks(count, group)),
             warps,
             (sampling, read, Counts(bins, count, first, channels)),
@@ -124,9 +141,10 @@ def _launches(
         or not 0 < pixels * worth_staging <= samples
         or not has_dense_planes(sizes, strides)
     ):
-        return [launch(0, channels, False)]
-    slab = PACKED_TILE[2] * max(SLAB_BYTES // (PACKED_TILE[2] * pixels * value_bytes), 1)
-    return [launch(first, min(slab, channels - first), True) for first in range(0, channels, slab)]
+        return Plan(new_result, None, [step(0, channels, False)])
+    slab = PACKED_TILE[2] * max(SLAB_BYTES // (PACKED_TILE[2] * pixels * dtype.itemsize), 1)
+    steps = [step(first, min(slab, channels - first), True) for first in range(0, channels, slab)]
+    return Plan(new_result, allocator((pixels, min(slab, channels)), dtype), steps)
 
 
 @triton.jit

@@ -1,19 +1,20 @@
 """The gradient of rotated RoIAlign on a GPU. Once each pixel has its list, the sums are the upright ones."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from samebits.ops.roi_align.cuda.backward import new_gradient, packed_bins, summing_launches
+from samebits.ops.layers.cuda.results import Allocator, allocator
+from samebits.ops.layers.params import planned
+from samebits.ops.roi_align.cuda.backward import gradient_allocator, packed_bins, zero_gradient
 from samebits.ops.roi_align.cuda.regions import SamplingParams, sampling_of
+from samebits.ops.roi_align.cuda.sums import summing_launches
 from samebits.ops.roi_align_rotated.cuda import contribution_plan
 from samebits.ops.roi_align_rotated.cuda.contribution_lists import Listing
 from samebits.ops.roi_align_rotated.cuda.regions import describe
 from samebits.ops.roi_align_rotated.params import RoiAlignParams, Shape
 from samebits.runtime.cuda.launch import Launch, blocks
-from samebits.runtime.cuda.memory import unfilled
 from samebits.runtime.cuda.vectors import is_aligned
 
 
@@ -34,7 +35,7 @@ def roi_align_backward(
 ) -> list[torch.Tensor]:
     (shape,), (dtype,), regions = shapes, dtypes, boxes.shape[0]
     if not grad.numel() or not shape.images:
-        return [new_gradient(grad, shape, dtype).zero_()]
+        return [zero_gradient(grad, shape, dtype)]
     bins, at_once = packed_bins(grad, params), contribution_plan.REGIONS_AT_ONCE
     sampling = sampling_of(6, (0, 0), shape, params.levels[0], params)
     result: Any = None
@@ -47,12 +48,12 @@ def roi_align_backward(
             extents = contribution_plan.measure(table, sampling)
             samples = _rounded_up(int(extents[-1, -1]))
         run = first, count, first + count == regions
-        words, steps = _plan(shape, sampling, *run, samples, dtype, is_aligned(bins))
-        scratch = unfilled(table, (blocks(words, 2),), torch.int64)
+        new_scratch, new_result, steps = _plan(shape, sampling, *run, samples, dtype, is_aligned(bins))
+        scratch = new_scratch(table)
         for listing, sums, is_last in steps:
             listing(scratch, table, extents)
             if result is None:  # only now, so that the device has work meanwhile
-                result = totals = new_gradient(grad, shape, dtype)
+                result = totals = new_result(grad)
             if not is_last and totals.element_size() == 2:  # sums stay in float32 between chunks
                 totals = torch.empty_like(result, dtype=torch.float32)
             for add in sums:
@@ -67,7 +68,7 @@ def _rounded_up(samples: int) -> int:
     return unit * blocks(samples, unit)
 
 
-@functools.lru_cache(maxsize=256)
+@planned
 def _plan(
     shape: Shape,
     sampling: SamplingParams,
@@ -77,8 +78,8 @@ def _plan(
     samples: int,
     dtype: str,
     bins_are_aligned: bool,
-) -> tuple[int, list[Step]]:
-    """The words of scratch memory and the passes for a run of regions. A `Launch` holds for one `dtype`."""
+) -> tuple[Allocator, Allocator, list[Step]]:
+    """Scratch memory, the result, and the passes for a run of regions. A `Launch` holds for one `dtype`."""
     float64 = dtype == "float64"
     passes, steps = contribution_plan.passes(sampling, samples, float64), []
     for part in passes:
@@ -88,5 +89,6 @@ def _plan(
             shape, sampling, window, sections, 4 * chunk.samples, resumes, float64, bins_are_aligned
         )
         listing = Listing(sampling, part, first_region, regions, float64)
-        steps.append(Step(listing, [Launch(*each) for each in sums], are_last and is_last))
-    return max(part.sections.end for part in passes), steps
+        steps.append(Step(listing, sums, are_last and is_last))
+    words = max(part.sections.end for part in passes)
+    return allocator((blocks(words, 2),), torch.int64), gradient_allocator(shape, dtype), steps

@@ -1,11 +1,11 @@
 """A table of the regions' frames and axes. A sine costs too much for each thread to work it out again."""
 
-import functools
-
 import torch
 import triton
 import triton.language as tl
 
+from samebits.ops.layers.cuda.results import Allocator, allocator
+from samebits.ops.layers.params import planned
 from samebits.ops.roi_align import formulas as upright
 from samebits.ops.roi_align.cuda.regions import sampling_of
 from samebits.ops.roi_align_rotated import formulas
@@ -13,7 +13,6 @@ from samebits.ops.roi_align_rotated.params import RoiAlignParams
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_coordinates, read_number
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
-from samebits.runtime.cuda.memory import unfilled
 from samebits.runtime.cuda.scalars import from_bits_like
 
 FIELDS = tl.constexpr(11)  # the image or -1, the frame, and the two axes, all in the type of the arithmetic
@@ -26,18 +25,18 @@ _make_frame, _make_axis, _spans_of = map(
 
 
 def describe(boxes: torch.Tensor, images: int, params: RoiAlignParams) -> torch.Tensor:
-    regions = boxes.shape[0]
-    table = unfilled(boxes, (regions, FIELDS.value), torch.float64 if params.float64 else torch.float32)
-    _describing(regions, boxes.stride(), boxes.dtype, images, params)(table, boxes)
+    new_table, fill = _describing(boxes.shape[0], boxes.stride(), boxes.dtype, images, params)
+    fill(table := new_table(boxes), boxes)
     return table
 
 
-@functools.lru_cache(maxsize=1024)
+@planned
 def _describing(
     regions: int, strides: tuple[int, ...], _dtype: torch.dtype, images: int, params: RoiAlignParams
-) -> Launch:
+) -> tuple[Allocator, Launch]:
     sampling = sampling_of(6, strides, (images, 1, 1), params.levels[0], params)
-    return Launch(_describe, (blocks(regions, REGIONS), 1), 1, (sampling, regions), (params.float64, REGIONS))
+    fill = Launch(_describe, (blocks(regions, REGIONS), 1), 1, (sampling, regions), (params.float64, REGIONS))
+    return allocator((regions, FIELDS.value), torch.float64 if params.float64 else torch.float32), fill
 
 
 @Kernel

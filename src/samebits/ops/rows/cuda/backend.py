@@ -56,7 +56,7 @@ def _row_plan(
     if lines is None or not math.prod(params.shape):
         return new_result, None
     if len(types) == 1:
-        return new_result, _over_rows(kernels.softmax_rows, lines, is_aligned, (0, -1), ("",))
+        return new_result, _softmax_launch(lines, is_aligned, (0, -1), "")
     integers = *to_bits(params.eps), int(types[1] is not None), int(types[2] is not None)
     return new_result, _over_rows(kernels.normalize_rows, lines, is_aligned, integers)
 
@@ -70,9 +70,12 @@ def weigh_scores(scores: torch.Tensor, mask: Optional, lines: Lines, weighting: 
 @planned
 def _weighing(lines: Lines, weighting: Weighting, _: torch.dtype, mask_type: torch.dtype | None) -> Launch:
     integers = *to_bits(weighting.scale), weighting.first_query
-    return _over_rows(
-        kernels.softmax_rows, lines, True, integers, ("plain" if mask_type is None else "masked",)
-    )
+    return _softmax_launch(lines, True, integers, "plain" if mask_type is None else "masked")
+
+
+def _softmax_launch(lines: Lines, is_aligned: bool, integers: tuple[int, ...], weighting: str) -> Launch:
+    whole = min((lines.line.size - 1) & -kernels.STRETCH.value, LANES)
+    return _over_rows(kernels.softmax_rows, lines, is_aligned, integers, (weighting, whole))
 
 
 def _over_rows(

@@ -18,6 +18,8 @@ from samebits.runtime.cuda.outputs import write_number
 from samebits.runtime.cuda.scalars import from_bits_like
 from samebits.runtime.cuda.vectors import tile_at
 
+STRETCH = tl.constexpr(128)
+
 _decay, _inverse_deviation = map(compiled, (fused_exp.decay, formulas.inverse_deviation))
 
 
@@ -78,6 +80,7 @@ def softmax_rows(
     scale: tl.tensor,
     first_query: tl.tensor,
     WEIGHTING: tl.constexpr,
+    WHOLE: tl.constexpr,
     ROWS: tl.constexpr,
     LANES: tl.constexpr,
     LONG: tl.constexpr,
@@ -85,10 +88,16 @@ def softmax_rows(
     RUNS: tl.constexpr,
     DENSE: tl.constexpr,
 ) -> None:
-    """`WEIGHTING` is "plain" or "masked" for attention, whose inner axis is that of the queries."""
+    """`WEIGHTING` is "plain" or "masked" for attention, whose inner axis is that of the queries.
+
+    A row that is not `LONG` ends in the `STRETCH` lanes after the first `WHOLE`. Told so, the compiler masks
+    only those, and drops the lanes beyond.
+    """
     row, lane = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None], tl.arange(0, LANES)[None, :]
     x_at, y_at, mask_at, query = locate(row, outer, middle, inner, counts)
-    is_row, length = row < narrow(counts.total), narrow(line.size)
+    is_row, length = (row < narrow(counts.total)) | (ROWS == 1), narrow(line.size)
+    if not LONG:
+        length = (WHOLE | (length - 1) & (STRETCH - 1)) + 1
     last_seen = tl.where(first_query < 0, length, narrow(first_query) + query)
     x_rows = x_at, _stride(line.x_stride, DENSE), is_row, lane, length
     y_rows = y_at, _stride(line.y_stride, DENSE), is_row, lane, length
@@ -102,7 +111,7 @@ def softmax_rows(
     top = tl.max(tops, 1, keep_dims=True)  # whatever a NaN does to it, that NaN spoils the sum
     if WEIGHTING != "":
         top = tl.where(top == float("-inf"), 0.0, top)
-    terms = _decay(values - top)
+    terms = tl.where(lane < WHOLE + STRETCH, _decay(values - top), 0.0)
     sums = terms
     if LONG:
         for first in tl.range(LANES, length, LANES, loop_unroll_factor=4):

@@ -7,18 +7,20 @@ import torch
 import triton
 import triton.language as tl
 
-from samebits.ops.layers.cuda.planes import output_tile, over_pixels, read_pixels, write_pixels
+from samebits.ops.layers.cuda.planes import over_pixels, tile_of
 from samebits.ops.layers.cuda.results import Allocator, allocator
 from samebits.ops.layers.params import Shape, planned
 from samebits.ops.sampling import formulas
 from samebits.ops.sampling.params import GridParams
 from samebits.runtime.cuda.formulas import compiled
-from samebits.runtime.cuda.indices import narrow, offset
+from samebits.runtime.cuda.indices import is_below, narrow, offset, split
 from samebits.runtime.cuda.inputs import read_number
+from samebits.runtime.cuda.lanes import swapped
 from samebits.runtime.cuda.launch import Kernel, Launch
+from samebits.runtime.cuda.outputs import write_number
 
 # Pixels, channels and registers. Scattered samples gain more from programs than from shared weights.
-GRID_TILE = 128, 2, 64
+GRID_TILE = 64, 4, 64
 
 _floor, _confined = map(compiled, (formulas.floor, formulas.confined))
 _unnormalized, _reflected, _blended = map(
@@ -112,14 +114,53 @@ def _sample(
     PACKED: tl.constexpr,
     RUNS: tl.constexpr,
 ) -> None:
-    row, column, tile = output_tile(target, tiles, PIXELS, CHANNELS, PACKED)
-    left, along, _, top, down, _ = locate(grid, strides, source, tile, row, column, aligned, NEAREST, PADDING)
-    values = read_pixels(x, source, tile, top, left, PACKED, RUNS)
-    if NEAREST:
-        values = tl.where((along == along) & (down == down), values, float("nan"))
-    else:
-        upper = _blended(values, read_pixels(x, source, tile, top, left + 1, PACKED, RUNS), along)
-        lower = read_pixels(x, source, tile, top + 1, left, PACKED, RUNS)
-        lower = _blended(lower, read_pixels(x, source, tile, top + 1, left + 1, PACKED, RUNS), along)
-        values = _blended(upper, lower, down)
-    write_pixels(y, target, tile, row, column, values, PACKED, RUNS)
+    """Two threads share a sample, so that a warp's load touches half as many lines of the cache.
+
+    Each reads one of its columns for a pair of channels, and then finishes one of those.
+    """
+    image, _, _, first = tile_of(tiles, PIXELS, CHANNELS, PACKED)
+    thread = tl.arange(0, 2 * PIXELS)
+    side = thread & 1
+    pixel = split(tl.program_id(0), tiles.pixel_tiles, tiles.per_pixel_tiles)[1] * PIXELS + (thread >> 1)
+    is_pixel = pixel < narrow(tiles.pixels)
+    row, column = split(pixel, target.width, target.per_width)
+    left, along, _, top, down, _ = locate(
+        grid, strides, source, (image, is_pixel), row, column, aligned, NEAREST, PADDING
+    )
+    if not NEAREST:
+        left += side
+    own = (
+        x
+        + offset(image, source.image_stride)
+        + offset(top, source.row_stride)
+        + offset(left, source.column_stride)
+    )
+    is_column = is_pixel & is_below(left, source.width)
+    rows = is_column & is_below(top, source.height), is_column & is_below(top + 1, source.height)
+    results: tl.tuple = ()
+    for pair in tl.static_range(0, CHANNELS, 2):
+        if NEAREST:
+            channel = tl.minimum(first + pair + side, narrow(tiles.channels) - 1)
+            value = read_number(own + offset(channel, source.channel_stride), rows[0])
+            results += (tl.where((along == along) & (down == down), value, float("nan")),)
+        else:
+            blends: tl.tuple = ()
+            for i in tl.static_range(2):
+                values: tl.tuple = ()
+                for j in tl.static_range(2):
+                    channel = tl.minimum(first + pair + j, narrow(tiles.channels) - 1)
+                    values += (
+                        read_number(
+                            own + (offset(channel, source.channel_stride) + i * source.row_stride), rows[i]
+                        ),
+                    )
+                blends += (values,)
+            results += (blends,)
+    for pair in tl.static_range(0, CHANNELS, 2):
+        value = results[pair // 2]
+        if not NEAREST:
+            upper, lower = swapped(side, value[0][0], value[0][1]), swapped(side, value[1][0], value[1][1])
+            value = _blended(_blended(upper[0], upper[1], along), _blended(lower[0], lower[1], along), down)
+        channel = first + pair + side
+        at = offset(image, target.image_stride) + offset(channel, target.channel_stride) + pixel
+        write_number(y + at, value, is_pixel & (channel < narrow(tiles.channels)))

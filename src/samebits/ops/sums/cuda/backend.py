@@ -8,8 +8,8 @@ import triton.language as tl
 from samebits.ops.layers.cuda.lines import line_integers, locate
 from samebits.ops.layers.cuda.results import Allocator, allocator
 from samebits.ops.layers.lines import Lines, RowParams, Step
-from samebits.ops.layers.params import Shape, dense_strides, planned
-from samebits.ops.reduce.cuda.backend import reduce, single_launch
+from samebits.ops.layers.params import Shape, planned
+from samebits.ops.reduce.cuda.backend import plan as reduction_plan, reduce
 from samebits.ops.sums.params import PIECE, TotalParams
 from samebits.runtime.cuda.indices import narrow, offset
 from samebits.runtime.cuda.inputs import read_number
@@ -39,8 +39,8 @@ def totals(x: torch.Tensor, params: TotalParams) -> torch.Tensor:
 def _totals_plan(params: TotalParams, aligned: bool, dtype: torch.dtype) -> tuple[Allocator, Launch | None]:
     launch = None
     if params.strides is not None and 0 not in params.matrices:
-        out_strides = dense_strides(params.reduction.shape)
-        launch = single_launch(params.matrices, params.strides, aligned, params.reduction, out_strides)
+        plan = reduction_plan(params.matrices, params.strides, dtype, aligned, params.reduction)
+        launch = None if plan.merging else plan.sweep
     return allocator(params.shape, dtype), launch
 
 
