@@ -9,18 +9,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from samebits.core.planning import dense_strides, planned
 from samebits.ops.chains import formulas
 from samebits.ops.functions.formulas import FORMULAS, IN_FLOAT64
 from samebits.ops.functions.params import UNARY
-from samebits.ops.layers.params import (
-    Shape,
-    broadcast_shape,
-    broadcast_strides,
-    check_length,
-    dense_strides,
-    merged_axes,
-    planned,
-)
+from samebits.ops.layers.params import Shape, broadcast_shape, broadcast_strides, check_length, merged_axes
 
 MAX_LINKS = 8
 MAX_OPERANDS = 4

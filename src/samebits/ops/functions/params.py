@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from samebits.core.planning import planned
 from samebits.ops.functions.formulas import FORMULAS
-from samebits.ops.layers.params import Shape, broadcast_shape, check_size, is_channels_last, planned
+from samebits.ops.layers.params import Shape, broadcast_shape, check_size, is_channels_last
 
 BINARY = "pow", "atan2"
 UNARY = tuple(name for name in FORMULAS if name not in BINARY)

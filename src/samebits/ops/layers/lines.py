@@ -4,15 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from samebits.ops.layers.params import (
-    Shape,
-    axis_of,
-    check_length,
-    check_size,
-    dense_strides,
-    merged_axes,
-    planned,
-)
+from samebits.core.planning import dense_strides, planned
+from samebits.ops.layers.params import Shape, axis_of, check_length, check_size, merged_axes
 
 
 class Step(NamedTuple):

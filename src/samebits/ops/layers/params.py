@@ -1,9 +1,8 @@
 """The checks and the arithmetic on shapes that layers share."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from samebits.core.options import integer
 
@@ -13,12 +12,6 @@ MAX_SIDE = 2**22  # of an image, a kernel, a stride or a padding: a float32 hold
 
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def planned(function: F) -> F:
-    """Remembers what follows from shapes and options, for more layers than a detector has."""
-    return functools.lru_cache(maxsize=2048)(function)  # type: ignore[return-value]
 
 
 def pair(name: str, value: Any) -> Pair:
@@ -75,14 +68,6 @@ def is_channels_last(shape: Shape, strides: Shape) -> bool:
     """Whether an (N, C, H, W) image has its channels closer together than its pixels. A crop may, too."""
     pixel_strides = [abs(strides[axis]) for axis in (2, 3) if shape[axis] > 1]
     return shape[1] > 1 and bool(pixel_strides) and 0 < abs(strides[1]) < min(pixel_strides)
-
-
-def dense_strides(shape: Shape, channels_last: bool = False) -> Shape:
-    """In values."""
-    if channels_last:
-        image, row, column, channel = dense_strides((shape[0], shape[2], shape[3], shape[1]))
-        return image, channel, row, column
-    return tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def broadcast_strides(shape: Shape, strides: Shape, dimensions: int) -> Shape:

@@ -16,7 +16,6 @@ from samebits.ops.nms.samples import (
 from samebits.ops.soft_nms.samples import Labelled, random_detections
 
 
-
 def _cases(dtype: str, size: int) -> list[Case]:
     def clusters(draw: Generator) -> tuple[np.ndarray, ...]:
         return draw.detections(size, dtype), draw.scores(size, dtype)

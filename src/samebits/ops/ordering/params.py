@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from samebits.core.planning import planned
 from samebits.ops.layers.lines import along_axis
-from samebits.ops.layers.params import Shape, planned
+from samebits.ops.layers.params import Shape
 
 
 @dataclass(frozen=True, eq=False)  # hashed by identity, which is quick

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from samebits.ops.layers.params import MAX_LENGTH, Pair, Shape, check_image, check_range, image_shape, planned
+from samebits.core.planning import planned
+from samebits.ops.layers.params import MAX_LENGTH, Pair, Shape, check_image, check_range, image_shape
 
 
 class Windows(NamedTuple):

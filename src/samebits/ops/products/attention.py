@@ -4,15 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from samebits.core.planning import dense_strides, planned
 from samebits.ops.layers.lines import Lines, Step, lines_of
-from samebits.ops.layers.params import (
-    Shape,
-    broadcast_shape,
-    broadcast_strides,
-    check_size,
-    dense_strides,
-    planned,
-)
+from samebits.ops.layers.params import Shape, broadcast_shape, broadcast_strides, check_size
 from samebits.ops.products.params import Multiplication, matrix_product
 from samebits.ops.rows.params import Weighting
 

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from samebits.core.planning import dense_strides, planned
 from samebits.ops.layers.params import (
     Pair,
     Shape,
@@ -14,10 +15,8 @@ from samebits.ops.layers.params import (
     check_length,
     check_range,
     check_size,
-    dense_strides,
     is_channels_last,
     merged_axes,
-    planned,
 )
 
 PIECE = 128  # terms in one chain of fused multiply-adds. This decides bits

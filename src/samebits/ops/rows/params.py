@@ -4,14 +4,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from samebits.core.options import finite_number, integer
+from samebits.core.planning import dense_strides, planned
 from samebits.ops.layers.lines import Lines, RowParams, Step, rows_over
-from samebits.ops.layers.params import (
-    Shape,
-    dense_strides,
-    is_channels_last,
-    merged_axes,
-    planned,
-)
+from samebits.ops.layers.params import Shape, is_channels_last, merged_axes
 
 LANES = 1024  # among which a row's terms are dealt. This decides bits
 

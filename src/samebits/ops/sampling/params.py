@@ -5,15 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from samebits.core.options import finite_number, flag, integer, remembered, rounded
-from samebits.ops.layers.params import (
-    MAX_SIDE,
-    Shape,
-    check_image,
-    check_length,
-    check_range,
-    image_shape,
-    planned,
-)
+from samebits.core.planning import planned
+from samebits.ops.layers.params import MAX_SIDE, Shape, check_image, check_length, check_range, image_shape
 
 TAPS = {"nearest": 1, "nearest-exact": 1, "bilinear": 2, "bicubic": 4}
 GRID_MODES = "bilinear", "nearest"

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from samebits.ops.layers.params import Shape, axis_of, check_length, check_size, merged_axes, planned
+from samebits.core.planning import planned
+from samebits.ops.layers.params import Shape, axis_of, check_length, check_size, merged_axes
 from samebits.ops.reduce.params import ReduceParams, reduce_params
 
 PIECE = 256  # terms of a running sum that are added from 0. This decides bits

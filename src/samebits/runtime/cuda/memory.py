@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import math
-from typing import Any
 
 import torch
 
@@ -13,21 +12,6 @@ from samebits.runtime.replay import WATCHER
 
 _EMPTY = -1
 _LOOKS = range(600)  # about as long as a small call's kernels take
-
-
-# Inductor's: it takes a shape, strides and a type, and allocates on the current device.
-empty_here: Any = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
-
-
-def scratch(like: torch.Tensor, size: int, dtype: torch.dtype = torch.int64) -> torch.Tensor:
-    """`like.new_empty` in one dimension. In a call that is replayed, only launches may touch it."""
-    device = like.get_device()
-    if device < 0 or device != driver.current_device():
-        return like.new_empty(size, dtype=dtype)
-    tensor = empty_here((size,), (1,), dtype)
-    if WATCHER.recording is not None:
-        WATCHER.recording.allocated(tensor, functools.partial(empty_here, (size,), (1,), dtype))
-    return tensor
 
 
 def unfilled(like: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> torch.Tensor:

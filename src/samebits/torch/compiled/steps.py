@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from samebits.core.host_memory import as_tensor, new_for_tensor
+from samebits.core.planning import dense_strides
 from samebits.ops.chains.params import (
     MAX_DIMENSIONS,
     Ending,
@@ -20,7 +21,7 @@ from samebits.ops.chains.params import (
     result_layout,
     strides_in_order,
 )
-from samebits.ops.layers.params import Pair, Shape, dense_strides
+from samebits.ops.layers.params import Pair, Shape
 from samebits.ops.products.params import convolution, linear_map
 from samebits.runtime.forking import load
 from samebits.thread_limit import get_num_threads

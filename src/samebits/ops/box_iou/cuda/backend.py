@@ -5,18 +5,18 @@ import math
 import torch
 import triton.language as tl
 
+from samebits.core.planning import planned
 from samebits.formulas import iou
 from samebits.ops.box_iou import formulas
 from samebits.ops.box_iou.cuda import rotated
 from samebits.ops.box_iou.cuda.boxes import read_box, read_crowds
 from samebits.ops.box_iou.params import IouParams
-from samebits.ops.layers.cuda.results import Allocator, allocator
-from samebits.ops.layers.params import planned
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_coordinates, read_number
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 from samebits.runtime.cuda.memory import unfilled
 from samebits.runtime.cuda.outputs import write_number
+from samebits.runtime.cuda.results import Allocator, allocator
 
 # A program's rows, columns and warps: the first whose columns the result fills. On an H200, 16 to 32 pairs
 # per thread did best; 200 x 200,000 took 141 µs so, and 261 µs with tiles of 32 x 128.

@@ -3,9 +3,9 @@
 import math
 from typing import Any, NamedTuple
 
+from samebits.core.planning import planned
 from samebits.ops.chains.cpu.links import LIKE, SIZE, address_of, run_link
 from samebits.ops.chains.params import LINKS, MAX_LINKS, MAX_OPERANDS, Layout, Links, Walk, walk_of
-from samebits.ops.layers.params import planned
 from samebits.runtime.cpu import team
 from samebits.runtime.cpu.jit import helper, inlined
 from samebits.runtime.cpu.memory import read, write

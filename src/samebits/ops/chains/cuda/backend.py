@@ -7,8 +7,8 @@ import torch
 import triton
 import triton.language as tl
 
+from samebits.core.planning import planned
 from samebits.ops.chains.params import LINKS, MAX_OPERANDS, Layout, Links, walk_of
-from samebits.ops.layers.params import planned
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.indices import narrow, offset, reciprocal, split
 from samebits.runtime.cuda.launch import Integers, Kernel, Launch, blocks

@@ -13,8 +13,8 @@ from samebits.ops.detect.params import DetectParams
 from samebits.ops.heads.cuda import classes
 from samebits.ops.heads.cuda.box_loading import ClipParams, Layout
 from samebits.ops.heads.cuda.selection import sorting_of
-from samebits.ops.layers.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.launch import Integers, Launch, blocks
+from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.scalars import to_bits
 
 WRITING_BLOCK = 128

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from samebits.core.planning import planned
 from samebits.ops.functions.formulas import FORMULAS, IN_FLOAT64
 from samebits.ops.functions.params import BINARY, FunctionParams
 from samebits.ops.layers.cpu.arrays import ZEROS, computable, new_like
-from samebits.ops.layers.params import planned
 from samebits.runtime.cpu import team
 from samebits.runtime.cpu.formulas import compiled
 from samebits.runtime.cpu.memory import read, zeros

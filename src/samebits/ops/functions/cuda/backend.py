@@ -5,14 +5,14 @@ import math
 import torch
 import triton.language as tl
 
+from samebits.core.planning import planned
 from samebits.ops.functions.formulas import FORMULAS, IN_FLOAT64
 from samebits.ops.functions.params import BINARY, FunctionParams
-from samebits.ops.layers.cuda.results import Allocator, allocator
-from samebits.ops.layers.params import planned
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_number
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_number
+from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.vectors import VECTOR, tile_at
 
 WARPS = 4

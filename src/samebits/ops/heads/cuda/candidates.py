@@ -13,7 +13,8 @@ import torch
 import triton
 import triton.language as tl
 
-from samebits.runtime.cuda.memory import clear_start, scratch
+from samebits.runtime.cuda.memory import clear_start
+from samebits.runtime.cuda.results import scratch
 
 _COUNT_WORDS = 16  # a cache line for each image's atomic additions
 _COUNT_STRIDE = tl.constexpr(_COUNT_WORDS)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from samebits.ops.layers.params import Shape, dense_strides
+from samebits.core.planning import dense_strides
+from samebits.ops.layers.params import Shape
 from samebits.runtime.cuda.indices import is_below, narrow, offset, reciprocal, split
 from samebits.runtime.cuda.inputs import read_number
 from samebits.runtime.cuda.launch import Integers, Kernel, Launch, blocks

@@ -13,8 +13,8 @@ from samebits.ops.nms.params import EVERY_KEY
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import key_of, read_number
 from samebits.runtime.cuda.launch import Kernel, blocks
-from samebits.runtime.cuda.memory import scratch
 from samebits.runtime.cuda.outputs import write_number
+from samebits.runtime.cuda.results import scratch
 
 HULL_BLOCK, MEAN_BLOCK = 256, 32
 MEMBERS_AT_ONCE = 16  # their loads are in flight together

@@ -10,7 +10,7 @@ import triton.language as tl
 from samebits.ops.merge_boxes.params import MergeParams
 from samebits.runtime.cuda.inputs import read_coordinates, worst_key
 from samebits.runtime.cuda.launch import Kernel, blocks
-from samebits.runtime.cuda.memory import scratch
+from samebits.runtime.cuda.results import scratch
 
 BLOCK = 256
 

@@ -7,7 +7,6 @@ from samebits.ops.heads.cuda import classes
 from samebits.ops.heads.cuda.box_loading import box_source
 from samebits.ops.heads.cuda.candidates import append, new_candidates
 from samebits.ops.heads.cuda.selection import open_selected, select
-from samebits.ops.layers.cuda.results import allocator
 from samebits.ops.multibox import formulas
 from samebits.ops.multibox.params import MultiboxParams, PriorParams
 from samebits.ops.nms.cuda.verdicts import was_kept
@@ -15,6 +14,7 @@ from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_coordinates
 from samebits.runtime.cuda.launch import Kernel, blocks
 from samebits.runtime.cuda.outputs import write_number
+from samebits.runtime.cuda.results import allocator
 from samebits.runtime.cuda.scalars import from_bits, look_up, pack_pairs, to_bits
 
 WRITING_BLOCK = 256

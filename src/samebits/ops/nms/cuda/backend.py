@@ -12,7 +12,8 @@ from samebits.ops.nms.cuda.suppression import suppress
 from samebits.ops.nms.formulas import IOU
 from samebits.ops.nms.params import EVERY_KEY, KeyRange, OverlapThreshold
 from samebits.runtime.cuda.launch import INTERPRETED, rehearsing
-from samebits.runtime.cuda.memory import mailbox, scratch
+from samebits.runtime.cuda.memory import mailbox
+from samebits.runtime.cuda.results import scratch
 
 # The break-evens on an H100. Giving labels segments of their own spares most pairs, but costs a sort and a
 # merge. The tree costs about 1 ms, and cannot stop at a limit as the engine does.

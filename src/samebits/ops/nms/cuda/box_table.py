@@ -15,7 +15,7 @@ import triton
 import triton.language as tl
 
 from samebits.ops.box_iou.cuda import rotated_boxes
-from samebits.runtime.cuda.memory import scratch
+from samebits.runtime.cuda.results import scratch
 
 TILE = 32  # boxes whose verdicts share a word
 HEADER_WORDS = 16  # a cache line for each segment's atomic additions

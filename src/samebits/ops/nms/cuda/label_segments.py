@@ -22,7 +22,7 @@ from samebits.ops.nms.params import KeyRange
 from samebits.runtime.cuda.bit_sets import highest_bit
 from samebits.runtime.cuda.inputs import hashed, passes, read_key
 from samebits.runtime.cuda.launch import Kernel, blocks
-from samebits.runtime.cuda.memory import scratch
+from samebits.runtime.cuda.results import scratch
 
 BLOCK, MERGING_BLOCK = 1024, 32
 BUCKET_BITS = 5

@@ -21,7 +21,8 @@ from samebits.ops.nms.cuda.verdicts import was_kept
 from samebits.ops.nms.params import OverlapThreshold
 from samebits.runtime.cuda import memory
 from samebits.runtime.cuda.launch import Kernel, blocks
-from samebits.runtime.cuda.memory import mailbox, scratch
+from samebits.runtime.cuda.memory import mailbox
+from samebits.runtime.cuda.results import scratch
 from samebits.runtime.cuda.scalars import from_bits, to_bits
 
 MAX_BOXES_LEFT = 8000  # the engine takes these sooner than another round would

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 
 from samebits.core.gpus import require_usable
-from samebits.core.options import whole_number
 from samebits.ops.nms.cuda import backend, ranking, suppression
 from samebits.ops.nms.cuda.box_table import words_for
-from samebits.ops.nms.params import MAX_BOXES, overlap_threshold, passing_keys
+from samebits.ops.nms.params import MAX_BOXES, checked_options
 from samebits.runtime.cuda import driver
-from samebits.runtime.cuda.memory import empty_here, mailbox
+from samebits.runtime.cuda.memory import mailbox
+from samebits.runtime.cuda.results import empty_here
 from samebits.runtime.cuda.scalars import to_bits
 
 _FLOATS = {torch.float16: "float16", torch.bfloat16: "bfloat16", torch.float32: "float32"}
@@ -83,9 +83,8 @@ def _plan(
     if box_type not in _FLOATS or score_type not in _FLOATS or label_type not in _LABELS:
         return None
     try:
-        test = overlap_threshold("iou_threshold", threshold, metric, False)
-        passing = passing_keys("score_threshold", score_threshold, _FLOATS[score_type])
-        most = MAX_BOXES if max_output is None else whole_number("max_output", max_output)
+        options = threshold, score_threshold, max_output, metric
+        test, passing, most = checked_options(*options, False, _FLOATS[score_type])
     except (TypeError, ValueError):
         return None
     if not most:

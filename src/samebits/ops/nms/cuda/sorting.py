@@ -13,7 +13,7 @@ import triton.language as tl
 from samebits.ops.nms.params import KeyRange
 from samebits.runtime.cuda.inputs import passes, read_key, worst_key
 from samebits.runtime.cuda.launch import Kernel, blocks
-from samebits.runtime.cuda.memory import scratch
+from samebits.runtime.cuda.results import scratch
 
 MAX_KEYS_MERGED = 2**18  # `torch.sort` takes more
 SHORTEST_RUN, LONGEST_RUN, FAN_IN = 256, 1024, 32  # powers of two

@@ -22,7 +22,8 @@ from samebits.ops.nms.params import EVERY_KEY
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import hashed
 from samebits.runtime.cuda.launch import Kernel, blocks
-from samebits.runtime.cuda.memory import mailbox, scratch
+from samebits.runtime.cuda.memory import mailbox
+from samebits.runtime.cuda.results import scratch
 
 BLOCK = 256
 

@@ -13,16 +13,17 @@ import torch
 import triton
 import triton.language as tl
 
+from samebits.core.planning import dense_strides, planned
 from samebits.ops.layers.cuda.lines import line_integers, locate
-from samebits.ops.layers.cuda.results import Allocator, allocator
 from samebits.ops.layers.lines import lines_of
-from samebits.ops.layers.params import Shape, dense_strides, planned
+from samebits.ops.layers.params import Shape
 from samebits.ops.ordering.cuda import sieve
 from samebits.ops.ordering.params import OrderParams
 from samebits.runtime.cuda.indices import narrow, offset
 from samebits.runtime.cuda.inputs import key_of, read_number, worst_key
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_number
+from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.vectors import tile_at
 
 FIRST_RUN = 64  # a power of two

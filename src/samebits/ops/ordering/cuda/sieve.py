@@ -12,13 +12,13 @@ import triton
 import triton.language as tl
 
 from samebits.ops.layers.cuda.lines import line_integers, locate
-from samebits.ops.layers.cuda.results import Allocator, allocator
 from samebits.ops.layers.lines import Lines
 from samebits.ops.ordering.params import OrderParams, order_params
 from samebits.runtime.cuda.indices import narrow, offset
 from samebits.runtime.cuda.inputs import key_of, read_number
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_number
+from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.vectors import tile_at
 
 MIN_VALUES = 2**19  # of all lines. Fewer take less time than the added launches

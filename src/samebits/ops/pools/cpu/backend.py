@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from samebits.core.host_memory import new_result
+from samebits.core.planning import dense_strides, planned
 from samebits.ops.layers.cpu.arrays import ZEROS, computable, in_values, new_like
-from samebits.ops.layers.params import Shape, dense_strides, is_channels_last, planned
+from samebits.ops.layers.params import Shape, is_channels_last
 from samebits.ops.pools import formulas
 from samebits.ops.pools.params import PoolParams
 from samebits.runtime.cpu import team

@@ -4,14 +4,15 @@ import torch
 import triton
 import triton.language as tl
 
+from samebits.core.planning import planned
 from samebits.ops.layers.cuda.planes import output_tile, over_pixels, pixels_at, read_pixels, write_pixels
-from samebits.ops.layers.cuda.results import Allocator, allocator
-from samebits.ops.layers.params import Shape, is_channels_last, planned
+from samebits.ops.layers.params import Shape, is_channels_last
 from samebits.ops.pools import formulas
 from samebits.ops.pools.params import PoolParams
 from samebits.runtime.cuda.formulas import compiled, divide
 from samebits.runtime.cuda.indices import narrow
 from samebits.runtime.cuda.launch import Kernel, Launch
+from samebits.runtime.cuda.results import Allocator, allocator
 
 _window = compiled(formulas.window)
 

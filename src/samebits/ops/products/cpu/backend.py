@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samebits.core.planning import planned
 from samebits.ops.chains.params import Ending
 from samebits.ops.layers.cpu.arrays import computable, dense, in_values, new_like
-from samebits.ops.layers.params import Shape, planned
+from samebits.ops.layers.params import Shape
 from samebits.ops.products.attention import Part, score_lines
 from samebits.ops.products.cpu import depthwise, gemm, packing
 from samebits.ops.products.params import Product, ProductParams

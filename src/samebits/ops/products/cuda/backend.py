@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 import triton.language as tl
 
+from samebits.core.planning import planned
 from samebits.ops.chains.cuda.ending import ended, ending_plan
 from samebits.ops.chains.params import Ending
-from samebits.ops.layers.cuda.results import Allocator, allocator, arithmetic_type
-from samebits.ops.layers.params import Shape, merged_axes, planned
+from samebits.ops.layers.params import Shape, merged_axes
 from samebits.ops.products.attention import Part, score_lines
 from samebits.ops.products.cuda import tiles
 from samebits.ops.products.cuda.direct import direct
@@ -22,6 +22,7 @@ from samebits.runtime.cuda.indices import reciprocal
 from samebits.runtime.cuda.inputs import read_number
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_number
+from samebits.runtime.cuda.results import Allocator, allocator, arithmetic_type
 from samebits.runtime.cuda.vectors import are_multiples
 
 ADDING_BLOCK = 128

@@ -6,7 +6,6 @@ import triton.language as tl
 from samebits.ops.heads.cuda.box_loading import box_source
 from samebits.ops.heads.cuda.candidates import append, new_candidates
 from samebits.ops.heads.cuda.selection import open_selected, select
-from samebits.ops.layers.cuda.results import allocator
 from samebits.ops.nms.cuda import box_table
 from samebits.ops.proposal import formulas
 from samebits.ops.proposal.params import ProposalParams
@@ -14,6 +13,7 @@ from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import key_of, read_coordinates, read_number
 from samebits.runtime.cuda.launch import Kernel, blocks
 from samebits.runtime.cuda.outputs import write_number
+from samebits.runtime.cuda.results import allocator
 from samebits.runtime.cuda.scalars import from_bits, look_up, pack_pairs, to_bits
 
 DECODING_BLOCK = 256

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import torch
 import triton.language as tl
 
-from samebits.ops.layers.cuda.results import Allocator, allocator
-from samebits.ops.layers.params import dense_strides, planned
+from samebits.core.planning import dense_strides, planned
 from samebits.ops.reduce.cuda import sweep_plan
 from samebits.ops.reduce.cuda.accumulators import fresh_lanes, joined, take
 from samebits.ops.reduce.cuda.rounding import offset_of, rounding_params, write_results
@@ -18,6 +17,7 @@ from samebits.ops.reduce.params import ReduceParams
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_number
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
+from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.vectors import is_aligned
 
 REGISTERS = 128

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from samebits.ops.layers.cuda.results import Allocator, allocator
-from samebits.ops.layers.params import planned
+from samebits.core.planning import planned
 from samebits.ops.roi_align.cuda import contribution_plan, few_regions
 from samebits.ops.roi_align.cuda.contribution_lists import listing_launches
 from samebits.ops.roi_align.cuda.contribution_plan import Pass
@@ -15,6 +14,7 @@ from samebits.ops.roi_align.cuda.regions import SamplingParams, sampling_of
 from samebits.ops.roi_align.cuda.sums import summing_launches
 from samebits.ops.roi_align.params import NHWC, RoiAlignParams, Shape
 from samebits.runtime.cuda.launch import Launch, blocks
+from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.transpose import has_dense_planes, packing
 from samebits.runtime.cuda.vectors import is_aligned
 

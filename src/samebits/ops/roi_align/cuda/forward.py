@@ -8,8 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from samebits.ops.layers.cuda.results import Allocator, allocator
-from samebits.ops.layers.params import planned
+from samebits.core.planning import planned
 from samebits.ops.roi_align import formulas
 from samebits.ops.roi_align.cuda import planes
 from samebits.ops.roi_align.cuda.regions import divided, read_region, samples_to_visit, sampling_of, spans_of
@@ -18,6 +17,7 @@ from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_number
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_tile
+from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.transpose import has_dense_planes, packing
 from samebits.runtime.cuda.vectors import aligned, is_aligned, multiple, vector_width
 

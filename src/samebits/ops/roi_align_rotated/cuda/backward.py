@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from samebits.ops.layers.cuda.results import Allocator, allocator
-from samebits.ops.layers.params import planned
+from samebits.core.planning import planned
 from samebits.ops.roi_align.cuda.backward import gradient_allocator, packed_bins, zero_gradient
 from samebits.ops.roi_align.cuda.regions import SamplingParams, sampling_of
 from samebits.ops.roi_align.cuda.sums import summing_launches
@@ -15,6 +14,7 @@ from samebits.ops.roi_align_rotated.cuda.contribution_lists import Listing
 from samebits.ops.roi_align_rotated.cuda.regions import describe
 from samebits.ops.roi_align_rotated.params import RoiAlignParams, Shape
 from samebits.runtime.cuda.launch import Launch, blocks
+from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.vectors import is_aligned
 
 

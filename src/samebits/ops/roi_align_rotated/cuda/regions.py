@@ -4,8 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from samebits.ops.layers.cuda.results import Allocator, allocator
-from samebits.ops.layers.params import planned
+from samebits.core.planning import planned
 from samebits.ops.roi_align import formulas as upright
 from samebits.ops.roi_align.cuda.regions import sampling_of
 from samebits.ops.roi_align_rotated import formulas
@@ -13,6 +12,7 @@ from samebits.ops.roi_align_rotated.params import RoiAlignParams
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_coordinates, read_number
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
+from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.scalars import from_bits_like
 
 FIELDS = tl.constexpr(11)  # the image or -1, the frame, and the two axes, all in the type of the arithmetic

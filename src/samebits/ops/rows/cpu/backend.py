@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from samebits.core.planning import planned
 from samebits.ops.layers.cpu.arrays import ZEROS, computable, dense, in_values, new_like
 from samebits.ops.layers.lines import Lines, RowParams
-from samebits.ops.layers.params import Shape, planned
+from samebits.ops.layers.params import Shape
 from samebits.ops.rows.cpu import kernels
 from samebits.ops.rows.cpu.walks import walks_of
 from samebits.ops.rows.params import ChannelParams, Weighting, moments_lines

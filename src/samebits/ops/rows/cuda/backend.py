@@ -5,14 +5,15 @@ from typing import Any
 
 import torch
 
+from samebits.core.planning import planned
 from samebits.ops.layers.cuda.lines import line_integers
 from samebits.ops.layers.cuda.planes import tiling
-from samebits.ops.layers.cuda.results import Allocator, allocator, arithmetic_type
 from samebits.ops.layers.lines import Lines, RowParams
-from samebits.ops.layers.params import Shape, planned
+from samebits.ops.layers.params import Shape
 from samebits.ops.rows.cuda import channels as channel_kernels, kernels
 from samebits.ops.rows.params import LANES, ChannelParams, Weighting, moments_lines
 from samebits.runtime.cuda.launch import Integers, Kernel, Launch, blocks
+from samebits.runtime.cuda.results import Allocator, allocator, arithmetic_type
 from samebits.runtime.cuda.scalars import to_bits
 from samebits.runtime.cuda.vectors import VECTOR, are_multiples
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from samebits.core.planning import planned
 from samebits.ops.layers.cpu.arrays import ZEROS, computable, new_like
-from samebits.ops.layers.params import Shape, is_channels_last, planned
+from samebits.ops.layers.params import Shape, is_channels_last
 from samebits.ops.sampling.cpu import grid_gradient
 from samebits.ops.sampling.cpu.grid import sample_grid
 from samebits.ops.sampling.cpu.places import MAX_SAMPLES, Sampling, Strides

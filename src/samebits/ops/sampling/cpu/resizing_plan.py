@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from samebits.core.planning import planned
 from samebits.ops.layers.cpu.arrays import ZEROS, computable, new_like
 from samebits.ops.layers.lines import Step, lines_of
-from samebits.ops.layers.params import Shape, is_channels_last, planned
+from samebits.ops.layers.params import Shape, is_channels_last
 from samebits.ops.sampling.cpu import resizing
 from samebits.ops.sampling.params import InterpolateParams
 from samebits.runtime.cpu import team

@@ -7,9 +7,9 @@ import torch
 import triton
 import triton.language as tl
 
+from samebits.core.planning import planned
 from samebits.ops.layers.cuda.planes import over_pixels, tile_of
-from samebits.ops.layers.cuda.results import Allocator, allocator
-from samebits.ops.layers.params import Shape, planned
+from samebits.ops.layers.params import Shape
 from samebits.ops.sampling import formulas
 from samebits.ops.sampling.params import GridParams
 from samebits.runtime.cuda.formulas import compiled
@@ -18,6 +18,7 @@ from samebits.runtime.cuda.inputs import read_number
 from samebits.runtime.cuda.lanes import swapped
 from samebits.runtime.cuda.launch import Kernel, Launch
 from samebits.runtime.cuda.outputs import write_number
+from samebits.runtime.cuda.results import Allocator, allocator
 
 # Pixels, channels and registers. Scattered samples gain more from programs than from shared weights.
 GRID_TILE = 64, 4, 64

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 import triton.language as tl
 
+from samebits.core.planning import dense_strides, planned
 from samebits.ops.layers.cuda.lines import folded
 from samebits.ops.layers.cuda.planes import image_of, output_tile, read_pixels, tiling
-from samebits.ops.layers.cuda.results import Allocator, allocator, arithmetic_type
-from samebits.ops.layers.params import Shape, dense_strides, is_channels_last, merged_axes, planned
+from samebits.ops.layers.params import Shape, is_channels_last, merged_axes
 from samebits.ops.sampling import formulas
 from samebits.ops.sampling.cuda import sorting
 from samebits.ops.sampling.cuda.grid import GridStrides, locate
@@ -24,6 +24,7 @@ from samebits.runtime.cuda.formulas import compiled, fma
 from samebits.runtime.cuda.indices import is_below, narrow, offset
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_number
+from samebits.runtime.cuda.results import Allocator, allocator, arithmetic_type
 from samebits.runtime.cuda.vectors import VECTOR, are_multiples, tile_at
 
 # The tiles are the best of seven on an H200.

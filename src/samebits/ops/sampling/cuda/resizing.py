@@ -6,14 +6,15 @@ import torch
 import triton
 import triton.language as tl
 
+from samebits.core.planning import dense_strides, planned
 from samebits.ops.layers.cuda.planes import PLANAR_TILE, output_tile, over_pixels, read_pixels, write_pixels
-from samebits.ops.layers.cuda.results import Allocator, allocator, arithmetic_type
-from samebits.ops.layers.params import Shape, dense_strides, is_channels_last, planned
+from samebits.ops.layers.params import Shape, is_channels_last
 from samebits.ops.sampling import formulas
 from samebits.ops.sampling.params import InterpolateParams, Resizing
 from samebits.runtime.cuda.formulas import compiled, divide, fma
 from samebits.runtime.cuda.indices import narrow
 from samebits.runtime.cuda.launch import Kernel, Launch
+from samebits.runtime.cuda.results import Allocator, allocator, arithmetic_type
 from samebits.runtime.cuda.scalars import from_bits_like, to_bits
 
 RESIZING_TILE = 256, 4, 128  # pixels, channels and registers

@@ -10,9 +10,9 @@ import torch
 import triton
 import triton.language as tl
 
+from samebits.core.planning import dense_strides, planned
 from samebits.ops.layers.cuda.planes import output_tile, over_pixels, read_pixels, write_pixels
-from samebits.ops.layers.cuda.results import Allocator, allocator, arithmetic_type
-from samebits.ops.layers.params import Shape, dense_strides, is_channels_last, planned
+from samebits.ops.layers.params import Shape, is_channels_last
 from samebits.ops.sampling.cuda.resizing import (
     as_float,
     first_tap,
@@ -26,6 +26,7 @@ from samebits.ops.sampling.params import InterpolateParams, Resizing
 from samebits.runtime.cuda.formulas import divide, fma
 from samebits.runtime.cuda.indices import narrow, offset, reciprocal, split
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
+from samebits.runtime.cuda.results import Allocator, allocator, arithmetic_type
 from samebits.runtime.cuda.scalars import from_bits_like
 
 # Pixels, channels and registers.

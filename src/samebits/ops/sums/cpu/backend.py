@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from samebits.core.planning import planned
 from samebits.ops.layers.cpu.arrays import ZEROS, computable, in_values, new_like
 from samebits.ops.layers.lines import RowParams
-from samebits.ops.layers.params import Shape, planned
+from samebits.ops.layers.params import Shape
 from samebits.ops.reduce.cpu.backend import reduce
 from samebits.ops.sums.params import PIECE, TotalParams
 from samebits.runtime.cpu import team

@@ -5,16 +5,17 @@ import math
 import torch
 import triton.language as tl
 
+from samebits.core.planning import planned
 from samebits.ops.layers.cuda.lines import line_integers, locate
-from samebits.ops.layers.cuda.results import Allocator, allocator
 from samebits.ops.layers.lines import Lines, RowParams, Step
-from samebits.ops.layers.params import Shape, planned
+from samebits.ops.layers.params import Shape
 from samebits.ops.reduce.cuda.backend import plan as reduction_plan, reduce
 from samebits.ops.sums.params import PIECE, TotalParams
 from samebits.runtime.cuda.indices import narrow, offset
 from samebits.runtime.cuda.inputs import read_number
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_number
+from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.vectors import is_aligned
 
 BLOCK = 64
