@@ -25,12 +25,12 @@ def one_dot(a, b, total, warps):
 
 
 def chains_in(ptx):
-    """For each chain of fused steps, the places in shared memory of its first factors."""
+    """For each chain of fused steps, the places in shared memory of its second factors, which are not swizzled."""
     places, chains = {}, {}
     for targets, offset in re.findall(r"ld\.shared\S*\s+([^\[]+)\[\S+?(?:\+(\d+))?\];", ptx):
         places |= {name: int(offset or 0) + 4 * at for at, name in enumerate(re.findall(r"%\w+", targets))}
-    for result, first, _, before in re.findall(r"fma\.rn\.f32\s+(%\w+), (%\w+), (%\w+), (%\w+);", ptx):
-        chains[result] = [*chains.pop(before, []), places[first]]
+    for result, _, second, before in re.findall(r"fma\.rn\.f32\s+(%\w+), (%\w+), (%\w+), (%\w+);", ptx):
+        chains[result] = [*chains.pop(before, []), places[second]]
     return list(chains.values())
 
 
@@ -42,5 +42,5 @@ if __name__ == "__main__":
         )
         assert len(found) == tile.rows * tile.columns // (32 * tile.warps), len(found)
         for places in found:
-            assert places == list(range(places[0], places[0] + 4 * tile.depth, 4)), places
+            assert places == [places[0] + 4 * tile.columns * term for term in range(tile.depth)], places
     print("in order")

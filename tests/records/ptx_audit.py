@@ -189,7 +189,7 @@ def main(
 
     launch.Kernel.launch, compiler.OPTIONS["enable_fp_fusion"] = compile_instead, fusion
     if packed:
-        compiler.PACKED = re.compile(f"(?!){compiler.PACKED.pattern}")
+        compiler.editing.PACKED = re.compile(f"(?!){compiler.editing.PACKED.pattern}")
     launch_samples(records, types)
     print(json.dumps(found))
 

@@ -61,7 +61,7 @@ def apply_rule(context: Any, ops: Any, wanted: Any, grad: Any) -> Any:
 def _replayed_rule(
     rule: Callable[..., Any], ops: Any, /, *names: str, **arguments: Any
 ) -> Callable[..., Any]:
-    """It takes the gradient and the tensors in `names`. Python is slow on autograd's thread, which wakes cold."""
+    """It takes the gradient and the tensors in `names`. Python is slow on autograd's cold thread."""
 
     def gradients(grad: Tensor, *tensors: Tensor) -> Any:
         found = unlisted(rule(ops, None, grad, **arguments, **dict(zip(names, tensors, strict=True))))

@@ -9,21 +9,15 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
-from triton.runtime.cache import get_cache_manager
 
 from samebits.core.errors import UnsupportedSetupError
+from samebits.core.undoing import Undo, undoing
 from samebits.runtime.announcement import note_compiling
-from samebits.runtime.cuda import driver
-from samebits.runtime.cuda.interleaving import interleaved
+from samebits.runtime.cuda import driver, editing
 
 OPTIONS = {"enable_fp_fusion": False, "ptx_options": None}  # the second would come from the environment
-PACKED = re.compile(r"\b(add|sub|mul)\.rn\.f32x2\s+([^,;]+),\s*([^,;]+),\s*([^,;]+);")
 
 _TENSOR_CORE = re.compile(r"(?m)^\s*(@\S+\s+)?(w?mma|wgmma|tcgen05)\.")
-_LANE_BY_LANE = (
-    r"{ .reg .f32 low<2>, high<2>; mov.b64 {low0, high0}, \3; mov.b64 {low1, high1}, \4; "
-    r"\1.rn.f32 low0, low0, low1; \1.rn.f32 high0, high0, high1; mov.b64 \2, {low0, high0}; }"
-)
 _POINTER_TYPES = {
     torch.bool: "*i1",
     torch.bfloat16: "*bf16",
@@ -35,10 +29,10 @@ _POINTER_TYPES = {
 
 class _Source(ASTSource):
     def hash(self) -> str:
-        """Apart from the cache's entries that may lack their PTX. Triton only names a function in a tuple."""
+        """With our edits in it. Triton only names a function in a tuple."""
         members = [each for value in self.constants.values() if isinstance(value, tuple) for each in value]
         sources = [getattr(each, "cache_key", "") for each in members]
-        return hashlib.sha256("".join([super().hash(), *sources]).encode()).hexdigest()
+        return hashlib.sha256("".join([super().hash(), editing.digest(), *sources]).encode()).hexdigest()
 
     def make_ir(self, *arguments: Any) -> Any:
         """Triton calls this only if its cache has nothing."""
@@ -62,12 +56,12 @@ def build(
     source = _Source(function, dict(zip(names, types, strict=True)), values)
     target = GPUTarget("cuda", capability, 32)
     options = {**OPTIONS, "num_warps": warps, "maxnreg": registers}
-    built = _compiled(source, target, options)
-    # Blackwell has instructions on pairs of floats, and ptxas 12.9 fuses those even when told not to.
-    ptx = PACKED.sub(_LANE_BY_LANE, built.asm["ptx"])
-    ptx = interleaved(ptx) if "tt.dot" in built.asm["ttir"] else ptx
-    if ptx != built.asm["ptx"]:
-        built = _compiled(source, target, {**options, "ir_override": _saved(ptx)})
+
+    def compiled(undo: Undo) -> Any:
+        editing.begin(undo)
+        return triton.compile(source, target, options)
+
+    built = undoing(compiled)
     count = len(dtypes) + sum(len(each) if isinstance(each, tuple) else 1 for each in integers)
     if problem := problem_with(built, count):
         raise UnsupportedSetupError(
@@ -77,21 +71,10 @@ def build(
     return built
 
 
-def _compiled(source: Any, target: Any, options: dict[str, Any]) -> Any:
-    with triton.knobs.compilation.scope():
-        triton.knobs.compilation.store_binary_only = False  # the checks read the PTX
-        return triton.compile(source, target, options)
-
-
 def _integer_type(value: int | tuple[int, ...]) -> Any:
     if not isinstance(value, tuple):
         return "i64"
     return getattr(value, "_make", tuple)(["i64"] * len(value))  # a named tuple keeps its names in the kernel
-
-
-def _saved(ptx: str) -> str:
-    """Its path. Triton's cache knows an override by that alone, so it is made from the text."""
-    return get_cache_manager(hashlib.sha256(ptx.encode()).hexdigest()).put(ptx, "edited.ptx")
 
 
 def problem_with(built: Any, parameters: int) -> str | None:
@@ -108,7 +91,7 @@ def problem_with(built: Any, parameters: int) -> str | None:
         return "it needs a launch with attributes"
     if not re.search(rf"\.reqntid {32 * metadata.num_warps}\b", directives):
         return f"it does not run in blocks of {32 * metadata.num_warps} threads"
-    if PACKED.search(ptx):
+    if editing.PACKED.search(ptx):
         return "it keeps packed arithmetic, which the assembler may fuse"
     if _TENSOR_CORE.search(ptx):
         return "it uses tensor cores, which round in their own way"

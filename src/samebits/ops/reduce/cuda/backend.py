@@ -28,7 +28,7 @@ _merge = compiled(totals.merge)
 
 
 class Plan(NamedTuple):
-    """`sweep` takes the source and the result, or else the parts. `merge` takes those, the source and the result."""
+    """`sweep` takes the source, and the result or the parts. A merge takes parts, source and result."""
 
     new_result: Allocator
     sweep: Launch

@@ -91,7 +91,7 @@ def write_results(
 
 @triton.jit
 def _needs_certifying(total: tl.tuple, rounding: tl.tuple) -> tl.tensor:
-    """Short lines have exact sums, which writing rounds once. A few totals are quicker certified than asked."""
+    """Short lines have exact sums, which writing rounds once. For a few totals, asking costs more."""
     needs = True
     if total[0].shape[0] >= 128:
         needs = (rounding.divisor > 1) | (tl.max(((total[1] != 0) | (total[2] != 0)).to(tl.int32)) != 0)
