@@ -25,7 +25,7 @@ def one_dot(a, b, total, warps):
 
 
 def chains_in(ptx):
-    """For each chain of fused steps, the places in shared memory of its second factors, which are not swizzled."""
+    """For each chain of fused steps, the places in shared memory of its second factors."""
     places, chains = {}, {}
     for targets, offset in re.findall(r"ld\.shared\S*\s+([^\[]+)\[\S+?(?:\+(\d+))?\];", ptx):
         places |= {name: int(offset or 0) + 4 * at for at, name in enumerate(re.findall(r"%\w+", targets))}

@@ -12,6 +12,7 @@ from tests.devices import run_python
 
 PRINT_DIGESTS = """
 import functools, importlib, json, numpy, sys
+from samebits.ops.nms.cpu import engine
 from samebits.ops.reduce.cpu import accumulators, sweep
 from samebits.ops.reduce.params import Method
 from samebits.ops.registry import FAMILIES
@@ -22,14 +23,14 @@ for family in FAMILIES:
 modules = [module for name, module in sys.modules.items() if name.startswith("samebits.")]
 members = [member for module in modules for member in vars(module).values()]
 members.append(sweep.sweeping(accumulators.accumulator_for(Method.WATCHED, False, numpy.dtype("f4")), True))
+members.append(engine._linker(False, None))
 members += [each.args[0] for each in members if isinstance(each, functools.partial) and each.args]
 kernels = [each for each in members if isinstance(each, Kernel)]
 print(json.dumps({f"{each.__module__.split('.')[2]}.{each.__name__}": digest_of(each) for each in kernels}))
 """
-RUNS_NMS = {"nms.suppress", "nms._suppress_between", "nms._among_all", "heads.survivors"}
-RUNS_NMS |= {"nms.suppress_between", "merge_boxes._claim_between", "soft_nms._pick_between"}
+USES_CORES = {"nms.link", "nms.planned", "nms.deal"}
 HEADS = {"detect._detect", "multibox._detect", "proposal._propose"}
-SORTS = {"cpu.rank_rows", "ordering._rank", "nms._words", "nms.grouped_by_label", "nms._among_all"}
+SORTS = {"cpu.rank_rows", "ordering._rank", "nms._words", "nms.grouped_by_label", "nms._directly"}
 SORTS |= {f"soft_nms._{name}" for name in ("key_at", "passing_rows", "pick_between", "pick", "ranked")}
 ALONG = "reduce.post_sweep"
 CACHED_CALL = """
@@ -84,16 +85,17 @@ def digests():
             "ops/nms/params.py",
             "2**63 - 1)",
             "2**63 - 2)",
-            {"nms._words", "nms.grouped_by_label", "nms._among_all", "proposal._propose"},
+            {"nms._words", "nms.grouped_by_label", "nms._directly", "proposal._propose"},
             id="a constant of params",
         ),
         pytest.param(
             "ops/nms/cpu/curve.py",
             "TIE = 64",
             "TIE = 65",
-            RUNS_NMS | HEADS,
+            {"nms.decide_by_tree", "soft_nms._pick_between"},
             id="a constant of another family",
         ),
+        pytest.param("ops/nms/cpu/cores.py", "0.999", "0.99", USES_CORES, id="a helper behind an address"),
         pytest.param(
             "ops/roi_align/formulas.py",
             "(upper + ",

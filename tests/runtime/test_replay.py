@@ -113,8 +113,8 @@ def test_the_number_of_signatures_is_bounded(monkeypatch):
 
 
 @needs_gpu
-@pytest.mark.parametrize("name", [name for name in CALLS if CALLS[name][0] in LAYERS])
-def test_each_layer_is_repeated_on_other_values(name):
+@pytest.mark.parametrize("name", CALLS)
+def test_each_call_is_repeated_on_other_values(name):
     operator, *call = CALLS[name]
     replay.REPLAYS.clear()
     for change in (lambda x: x, lambda x: x[::-1].copy()):
@@ -123,4 +123,13 @@ def test_each_layer_is_repeated_on_other_values(name):
         assert_same_bytes(
             as_numpy(PUBLIC[operator](*on_gpu[0], **on_gpu[1])), PUBLIC[operator](*inputs, **options)
         )
-    assert [again is not None for again in replay.REPLAYS.values()] == [True]
+    assert operator not in LAYERS or [again is not None for again in replay.REPLAYS.values()] == [True]
+
+
+@needs_gpu
+def test_regions_are_validated_each_time():
+    maps, boxes = torch.ones(1, 2, 4, 4, device="cuda"), torch.ones(3, 4, device="cuda")
+    for _ in range(2):
+        assert PUBLIC["roi_align"](maps, boxes, 2, validate=True).isfinite().all()
+    with pytest.raises(ValueError, match="row 0"):
+        PUBLIC["roi_align"](maps, boxes / 0, 2, validate=True)

@@ -42,6 +42,7 @@ def write_tile(
 ) -> None:
     """Write at `rows + columns`. `BY_COLUMN` says that neighbours in a column are neighbours in memory."""
     if BY_COLUMN:  # in one dimension, Triton has no other way to spread the threads
+        mask = tl.broadcast(mask, value)[0]
         write_number(_down_columns(rows + columns), _down_columns(value), _down_columns(mask))
     else:
         write_number(rows + columns, value, mask)

@@ -224,7 +224,7 @@ def _add_short_lists(
     longest = tl.max(length)
 
     first, rows, columns = _locate(target, image, pixel, first_channel + lanes, CHANNELS_LAST, WRITE)
-    mask = (pixel < pixels) & (FILLED or first_channel + lanes < channels)
+    mask = pixel < pixels if FILLED else (pixel < pixels) & (first_channel + lanes < channels)
     total = tl.zeros((PIXELS, CHANNELS), tl.float64 if FLOAT64 else tl.float32)
     if RESUMES:
         if result.dtype == totals.dtype:  # noqa: SIM102 (only the outer test is made while compiling)
