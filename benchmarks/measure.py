@@ -16,8 +16,8 @@ from benchmarks.case import Call, Case, Growth
 from samebits.check.fingerprints import digest
 
 _TURNS = 10
-_SECONDS_PER_TURN = 0.03
-_SECONDS_TOO_SLOW_TO_REPEAT = 1.5
+_SECONDS_PER_TURN = {"cpu": 0.03, "cuda": 0.01}
+_SECONDS_TOO_SLOW_TO_REPEAT = {"cpu": 1.5, "cuda": 0.1}
 
 _FIRST_CALL = """
 import time
@@ -87,8 +87,8 @@ def time_in_turns(
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(_TURNS):
         for name, call in calls.items():
-            if first_seconds[name] < _SECONDS_TOO_SLOW_TO_REPEAT:
-                deadline = time.perf_counter() + _SECONDS_PER_TURN
+            if first_seconds[name] < _SECONDS_TOO_SLOW_TO_REPEAT[device]:
+                deadline = time.perf_counter() + _SECONDS_PER_TURN[device]
                 while time.perf_counter() < deadline:
                     times[name].append(_run(call, on_gpu)[1])
 

@@ -16,13 +16,13 @@ from samebits.core.generator import Generator
 
 _LIBRARIES = {"samebits": samebits, "torchvision": torchvision.ops}
 _NMS_GOALS: dict[str, Goals] = {
-    "detr_coffee_example": {"cpu": (1, 2), "cuda": (1.5, 3)},
-    "lbp_ties": {"cpu": (3, 6), "cuda": (2, 4)},
-    "pnet_head": {"cpu": (15, 40), "cuda": (3, 8)},
-    "detr_tiled": {"cpu": (8, 20), "cuda": (4, 10)},
-    "pnet_mosaic": {"cpu": (15, 50), "cuda": (25, 100)},
+    "detr_coffee_example": {"cpu": (1, 2), "cuda": (1.5, 4)},
+    "lbp_ties": {"cpu": (3, 5), "cuda": (2, 6)},
+    "pnet_head": {"cpu": (15, 50), "cuda": (3, 12)},
+    "detr_tiled": {"cpu": (8, 40), "cuda": (4, 25)},
+    "pnet_mosaic": {"cpu": (15, 100), "cuda": (25, 200)},
 }
-_BATCHED_NMS_GOALS: dict[str, Goals] = {"detr_tiled": {"cpu": (10, 30), "cuda": (20, 60)}}
+_BATCHED_NMS_GOALS: dict[str, Goals] = {"detr_tiled": {"cpu": (10, 30), "cuda": (20, 80)}}
 
 
 def cases(workloads: Path | None) -> Iterator[Case | Growth]:
@@ -100,7 +100,7 @@ def _worst_cases(count: int) -> Iterator[Case]:
     }
     goals: Goals = {"cpu": (1, 1), "cuda": (1, 1)}
     for name, arrays in layouts.items():
-        yield _case("nms", name, arrays, goals)
+        yield _case("nms", name, arrays, goals | {"cuda": (1, 15)} if name == "one chain" else goals)
     crossed = squares(x, y, 10)
     crossed[:2] = [0, 1895, 6400, 1895.01], [1895, 0, 1895.01, 6400]  # their area is of the others' size
     yield _case(

@@ -18,28 +18,24 @@ SHAPE, SCALE, IMAGE = (2, 256, 200, 304), 0.25, np.array([1216, 800])
 
 
 def cases(_workloads: Path | None) -> Iterator[Case | Growth]:
-    for operator in ("roi_align", "roi_align_backward"):
-        forward = operator == "roi_align"
-        yield _case(operator, "NCHW", goals={"cpu": (3, 8), "cuda": (2, 3)})
-        yield _case(
-            operator, "NHWC", layout="NHWC", goals={"cuda": (3, 5), **({"cpu": (6, 12)} if forward else {})}
-        )
+    for operator, cpu, planar, packed in ("roi_align", 20, 3, 4), ("roi_align_backward", 35, 6, 9):
+        yield _case(operator, "NCHW", goals={"cpu": (3, cpu), "cuda": (2, planar)})
+        yield _case(operator, "NHWC", layout="NHWC", goals={"cpu": (3, cpu), "cuda": (3, packed)})
         yield _case(operator, "adaptive", ratio=-1)
         yield _case(operator, "adaptive, NHWC", ratio=-1, layout="NHWC")
         yield _case(operator, "14 x 14", bins=14)
         yield _case(operator, "float16", dtype="f2")
         yield _case(operator, "whole map, adaptive", "whole", ratio=-1)
-        yield _case(operator, "one region", "one")
+        yield _case(operator, "one region", "one", goals={"cpu": (1, 1), "cuda": (1, 1)})
     yield _case("roi_align_backward", "clustered", "clustered", goals={"cuda": (1, 1)})
     yield _case("roi_align_backward", "padded", "padded", goals={"cuda": (0.33, 1)})
-    yield Case(
-        "roi_align",
-        "and backward, deterministic mode",
-        [1024],
-        _repeatable_step,
-        {"cuda": (100, 250)},
-        ("cuda",),
-    )
+    for name, kind, is_deterministic, goals in (
+        ("and backward", "scattered", False, (2, 2)),
+        ("and backward, regions of all sizes", "all sizes", False, (2, 2)),
+        ("and backward, deterministic mode", "scattered", True, (100, 250)),
+    ):
+        step = functools.partial(_training_step, kind, is_deterministic)
+        yield Case("roi_align", name, [1024], step, {"cuda": goals}, ("cuda",))
     yield Case("MultiScaleRoIAlign", "and backward, four levels", [1024], _pyramid_step, {})
     for operator in ("roi_align", "roi_align_backward"):
         yield Growth(operator, "regions", (1000, 10_000), functools.partial(_growing_regions, operator))
@@ -102,21 +98,22 @@ def _case(
     return Case(operator, name, [len(boxes)], prepare, goals or {}, equals_torchvision=dtype == "f4")
 
 
-def _repeatable_step(library: str, device: str | None) -> Call:
-    maps, boxes, grad = placed(
-        device or "cpu", values(*SHAPE), regions("scattered"), values(1024, SHAPE[1], 7, 7)
-    )
+def _training_step(kind: str, is_deterministic: bool, library: str, device: str | None) -> Call:
+    maps, boxes, grad = placed(device or "cpu", values(*SHAPE), regions(kind), values(1024, SHAPE[1], 7, 7))
     pool = samebits.roi_align if library == "samebits" else torchvision.ops.roi_align
     maps.requires_grad_()
 
     def step() -> Any:
+        return torch.autograd.grad(pool(maps, boxes, 7, SCALE, 2, True), maps, grad)[0]
+
+    def deterministic_step() -> Any:
         torch.use_deterministic_algorithms(True)
         try:
-            return torch.autograd.grad(pool(maps, boxes, 7, SCALE, 2, True), maps, grad)[0]
+            return step()
         finally:
             torch.use_deterministic_algorithms(False)
 
-    return step
+    return deterministic_step if is_deterministic else step
 
 
 def _pyramid_step(library: str, device: str | None) -> Call:

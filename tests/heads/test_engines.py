@@ -119,9 +119,10 @@ def test_labels_of_more_bits_than_a_radix_digit(fast_device):
 
 @pytest.mark.full_if_interpreted
 @pytest.mark.parametrize(("score_type", "top_k"), [("f4", 10), ("f4", 150), ("f8", 70)])
+@pytest.mark.parametrize("first", [{"FIRST_RUN": 4}, {"FIRST_RUN": 64, "MAX_ENTRIES_COUNTED": 100}])
 @pytest.mark.parametrize("iou_threshold", [0.5, None])
-def test_every_level_of_the_gpus_merge(tune, score_type, top_k, iou_threshold):
-    tune("heads.cuda.selection", FAN_IN=4, MERGING_BLOCK=16, MAX_ENTRIES_AT_ONCE=64)
+def test_every_level_of_the_gpus_merge(tune, score_type, top_k, first, iou_threshold):
+    tune("heads.cuda.selection", FAN_IN=4, MERGING_BLOCK=16, MAX_ENTRIES_AT_ONCE=64, **first)
     boxes, scores = Generator(3).head(2, 90, 3)
     scores[1, 7:] = -1
     options = {**EVERY_CLASS, "max_detections": 150, "pre_nms_top_k": top_k, "iou_threshold": iou_threshold}
@@ -163,7 +164,7 @@ def test_a_head_is_repeated_on_other_values(name):
 @needs_gpu
 def test_but_not_with_options_that_the_host_reads_from_tensors():
     boxes, scores = Generator(1).head(2, 300, 3)
-    for number in 0.2, 0.7:
+    for number in 0.2, 0.3, 0.7:
         for name, value in (
             ("iou_threshold", torch.tensor(number, dtype=torch.float64, device="cuda")),
             ("image_size", torch.tensor([100, 200 * number])),

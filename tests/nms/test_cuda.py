@@ -121,6 +121,15 @@ def test_a_chain_is_left_to_the_engine(tune, size):
 
 
 @needs_gpu
+def test_a_chain_longer_than_the_device_has_programs_for():
+    """There a part's frontier is old by the time that it is decided."""
+    left = torch.arange(100_000.0, device="cuda")
+    boxes = torch.stack([left, 0 * left, left + 4, 0 * left + 4], 1)
+    for _ in range(10):
+        assert torch.equal(samebits.nms(boxes, -left, 0.5), left[::2].long())
+
+
+@needs_gpu
 @pytest.mark.parametrize("size", [1025, 4096, 4097, 11_000, 11_001, 32_769, 50_000, 50_001, 1_000_000])
 @pytest.mark.parametrize("labels", [1, 80, 10**9])
 def test_large_inputs(size, labels):

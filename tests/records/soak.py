@@ -83,7 +83,10 @@ def differs(record, chance):
     layouts = _LAYOUTS_OF_LAYERS if record.name in LAYERS else _LAYOUTS
     on_cpu = results_of(record, sample, chance.free(layouts), lambda tensor: tensor, upstream)
     with GPU.in_autograd():
-        layout, repeats = chance.fixed(layouts), 1 + (record.name in LAYERS and GPU.is_real)  # for the replay
+        layout, repeats = (
+            chance.fixed(layouts),
+            1 + GPU.is_real * (1 if record.name in LAYERS else 2),
+        )  # to a replay
         on_gpu = [results_of(record, sample, layout, GPU.put, upstream) for _ in range(repeats)]
     return len({digest(as_numpy(each)) for each in (on_cpu, *on_gpu)}) > 1
 

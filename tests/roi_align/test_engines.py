@@ -100,7 +100,7 @@ def test_gpu_staging(tune, worth_staging):
     tune(
         "roi_align.cuda.forward",
         SAMPLES_PER_PIXEL_WORTH_STAGING=worth_staging,
-        PLANES_UP_TO=0,
+        SAMPLES_PER_PIXEL_IN_PLANES=0,
         SLAB_BYTES=1,
         PACKED_TILE=(64, 8, 8, 4),
     )

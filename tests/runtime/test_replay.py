@@ -4,6 +4,7 @@ import collections
 import ctypes
 import functools
 
+import numpy as np
 import pytest
 import torch
 
@@ -31,14 +32,14 @@ def new():
 class Layer:
     """a + 2b, by way of scratch memory."""
 
-    def __init__(self, before=lambda a: a, after=lambda result: result, reads_arguments=False):
+    def __init__(self, before=lambda a: a, after=lambda result: result, is_operator=False):
         self.runs, self.device = 0, 0
 
         def function(a, b, option=None):
             self.runs += 1
             return after(launch(launch(before(a), b, new()), b, new()))
 
-        call = replay.replaying(function, lambda: self.device, reads_arguments)
+        call = replay.replaying(function, lambda: self.device, is_operator)
         self.call = lambda *args, **kwargs: call(args, kwargs)
 
 
@@ -71,9 +72,9 @@ def test_a_call_that_does_anything_else_is_left_alone(way):
 
 
 def test_so_is_one_that_may_have_read_a_tensor_on_the_host():
-    layer = Layer(reads_arguments=True)
-    assert [layer.call(one(1), one(2), one(9)) for _ in range(2)] == [5, None]
-    assert ([layer.call(one(1), one(2)) for _ in range(2)], layer.runs) == ([5, 5], 2)
+    layer = Layer(is_operator=True)
+    assert [layer.call(one(1), one(2), one(9)) for _ in range(3)] == [None, 5, None]
+    assert ([layer.call(one(1), one(2)) for _ in range(3)], layer.runs) == ([None, 5, 5], 2)
 
 
 def test_so_is_one_that_was_first_seen_with_one_tensor_twice():
@@ -117,7 +118,7 @@ def test_the_number_of_signatures_is_bounded(monkeypatch):
 def test_each_call_is_repeated_on_other_values(name):
     operator, *call = CALLS[name]
     replay.REPLAYS.clear()
-    for change in (lambda x: x, lambda x: x[::-1].copy()):
+    for change in (np.copy, np.copy, lambda x: x[::-1].copy()):
         inputs, options = converted(change, call)
         on_gpu = converted(GPU.put, (inputs, options))
         assert_same_bytes(
@@ -129,7 +130,7 @@ def test_each_call_is_repeated_on_other_values(name):
 @needs_gpu
 def test_regions_are_validated_each_time():
     maps, boxes = torch.ones(1, 2, 4, 4, device="cuda"), torch.ones(3, 4, device="cuda")
-    for _ in range(2):
+    for _ in range(3):
         assert PUBLIC["roi_align"](maps, boxes, 2, validate=True).isfinite().all()
     with pytest.raises(ValueError, match="row 0"):
         PUBLIC["roi_align"](maps, boxes / 0, 2, validate=True)

@@ -102,7 +102,7 @@ def shortened(function: F) -> F:
 
 def replayed(function: F) -> F:
     """Under `operator`: on a GPU it keeps the rules of `runtime.replay`."""
-    _SHORTCUT_MAKERS[function.__name__] = lambda: replaying(function, _current_gpu(), reads_arguments=True)
+    _SHORTCUT_MAKERS[function.__name__] = lambda: replaying(function, _current_gpu(), is_operator=True)
     return function
 
 

@@ -1,4 +1,4 @@
-"""Repeats a call of a layer or a head on a GPU without its checks and plans, which outlast most kernels.
+"""Repeats a layer's or an operator's call on a GPU without its checks and plans, which outlast most kernels.
 
 The first call with some signature is watched. If all it does is to allocate and to launch, on its own
 arguments and allocations, later calls with that signature take only those steps. So a layer must
@@ -75,14 +75,16 @@ class _Watcher(threading.local):
 
 WATCHER = _Watcher()
 REPLAYS: dict[tuple[Any, ...], Callable[[list[int]], Any] | None] = {}
+_SEEN: dict[int, tuple[Any, ...]] = {}
 
 
 def replaying(
-    function: Callable[..., Any], current_device: Callable[[], int], reads_arguments: bool = False
+    function: Callable[..., Any], current_device: Callable[[], int], is_operator: bool = False
 ) -> Callable[..., Any]:
     """It takes a tuple and a dict of arguments, and gives None for a call that it leaves to the caller.
 
-    If the function `reads_arguments`, any tensor that reaches no kernel may have been read on the host.
+    An operator, unlike a layer, may have read on the host any tensor that reaches no kernel. And since many
+    of its shapes never come again, only the second call with a signature is watched.
     """
     torch = sys.modules["torch"]
     kinds = torch.Tensor, torch.nn.Parameter
@@ -113,6 +115,9 @@ def replaying(
             return again(addresses)
         if key in REPLAYS:
             return None
+        if is_operator and _SEEN.get(slot := hash(key) % MAX_SIGNATURES) != key:
+            _SEEN[slot] = key
+            return None
         WATCHER.recording = recording = Recording([value for value in values if type(value) in kinds])
         try:
             result = function(*args, **kwargs)
@@ -120,7 +125,7 @@ def replaying(
             WATCHER.recording = None
         if len(REPLAYS) >= MAX_SIGNATURES:
             REPLAYS.clear()
-        REPLAYS[key] = recording.replay(result, reads_arguments)
+        REPLAYS[key] = recording.replay(result, is_operator)
         return result
 
     return call

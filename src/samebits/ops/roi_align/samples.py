@@ -25,7 +25,13 @@ CPU_SWITCHES: list[Switch] = [
 ]
 _SWITCHES: list[Switch] = [
     *CPU_SWITCHES,
-    {"roi_align.cuda.forward": {"SAMPLES_PER_PIXEL_WORTH_STAGING": 1e-9, "SLAB_BYTES": 1, "PLANES_UP_TO": 0}},
+    {
+        "roi_align.cuda.forward": {
+            "SAMPLES_PER_PIXEL_WORTH_STAGING": 1e-9,
+            "SLAB_BYTES": 1,
+            "SAMPLES_PER_PIXEL_IN_PLANES": 0,
+        }
+    },
     {"roi_align.cuda.planes": {"MIN_PROGRAMS": 1}, "roi_align.cuda.few_regions": {"MAX_SAMPLES": 0}},
     {"roi_align.cuda.contribution_plan": {"SCRATCH_BYTES": 40_000, "LONG_LIST": 32}},
     {"roi_align.cuda.contribution_plan": {"MAX_WINDOW_PIXELS": 200}},

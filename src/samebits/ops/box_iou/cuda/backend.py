@@ -21,8 +21,8 @@ from samebits.runtime.cuda.results import Allocator, allocator
 # A program's rows, columns and warps: the first whose columns the result fills. On an H200, 16 to 32 pairs
 # per thread did best; 200 x 200,000 took 141 µs so, and 261 µs with tiles of 32 x 128.
 TILES = ((4, 512, 4), (8, 128, 1), (32, 16, 1), (128, 1, 1))
-MIN_PROGRAMS = 4096  # beyond which a program takes more rows
-MAX_STEPS = 16
+MIN_PROGRAMS = 1024  # beyond which a program takes more rows
+MAX_STEPS = 64
 
 PARTNERS_AT_ONCE = 32  # a warp
 

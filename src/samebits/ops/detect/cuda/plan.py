@@ -18,7 +18,6 @@ from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.scalars import to_bits
 
 WRITING_BLOCK = 128
-COLLECTING_WARPS, COLLECTING_REGISTERS = 4, None
 SOFTMAX_ANCHORS = 8  # to a program
 
 _UNUSED = (0,)  # for a tuple that a kernel's variant does not read
@@ -98,17 +97,7 @@ def _collecting(
         tile, sigmoid = (classes.ANCHOR_BLOCK, classes.CLASS_BLOCK), params.scoring.sigmoid
         across = blocks(layout.classes, tile[1]) if every_class else 1
         grid = blocks(layout.anchors, tile[0]) * across, images
-        return [
-            Launch(
-                collect,
-                grid,
-                COLLECTING_WARPS,
-                (*integers, each),
-                (*constants, *tile, sigmoid),
-                COLLECTING_REGISTERS,
-            )
-            for each in windows
-        ]
+        return [Launch(collect, grid, 4, (*integers, each), (*constants, *tile, sigmoid)) for each in windows]
     span = Softmax(-first, softmax.columns - first, *to_bits(softmax.min_gap))
     grid, tile = (blocks(layout.anchors, SOFTMAX_ANCHORS), images), (SOFTMAX_ANCHORS, classes.CLASS_BLOCK)
     return [

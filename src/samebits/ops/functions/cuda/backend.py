@@ -17,7 +17,7 @@ from samebits.runtime.cuda.vectors import VECTOR, tile_at
 
 WARPS = 4
 VALUES_PER_THREAD = 4
-WIDE_VALUES_PER_THREAD = 1
+WIDE_VALUES_PER_THREAD = 1  # in float64
 
 
 def apply(x: torch.Tensor, other: torch.Tensor, params: FunctionParams) -> torch.Tensor:

@@ -34,7 +34,9 @@ from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 
 FAN_IN = 32  # a multiple of 4, and a power of two
 MERGING_BLOCK = 128
-COUNTING_BLOCK, COUNTING_CHUNK, COUNTING_WARPS, MAX_COUNTING_PROGRAMS = 16, 128, 4, 1056
+FIRST_RUN = 1024  # an odd power of 4
+MAX_ENTRIES_COUNTED = 2**15  # of all images. Counting starts sooner than merging, but takes longer for each
+COUNTING_BLOCK, COUNTING_CHUNK, MAX_FIRST_PROGRAMS = 16, 128, 1056
 MAX_ENTRIES_AT_ONCE = 2**18  # about what an H100 has threads for; programs loop over the rest
 
 _from_xyxy, _from_pixels = map(compiled, (iou.from_xyxy, nms_formulas.from_pixels))
@@ -82,10 +84,11 @@ def select(
 
 @functools.lru_cache(maxsize=256)
 def sorting_of(images: int, capacity: int, int64_keys: bool, top_k: int) -> Sorting:
-    at_once, run, which = min(capacity, blocks(MAX_ENTRIES_AT_ONCE, images)), FAN_IN * FAN_IN, 1
+    at_once, run, which = min(capacity, blocks(MAX_ENTRIES_AT_ONCE, images)), FIRST_RUN, 1
     block, chunk = min(COUNTING_BLOCK, run), min(COUNTING_CHUNK, run)
-    grid = min(blocks(at_once, block), blocks(MAX_COUNTING_PROGRAMS, images)), images
-    steps = [Launch(_sort_tiles, grid, COUNTING_WARPS, (capacity,), (int64_keys, run, block, chunk))]
+    grid = min(blocks(at_once, block), blocks(MAX_FIRST_PROGRAMS, images)), images
+    integers = capacity, MAX_ENTRIES_COUNTED // images
+    steps = [Launch(_sort_tiles, grid, 4, integers, (int64_keys, run, block, chunk))]
 
     grid, constants = (blocks(at_once, MERGING_BLOCK), images), (int64_keys, FAN_IN, MERGING_BLOCK)
     while run * FAN_IN < capacity:
@@ -168,13 +171,39 @@ def merge(
 def _sort_tiles(
     lists: tl.tensor,
     capacity: tl.tensor,
+    max_counted: tl.tensor,
     INT64_KEYS: tl.constexpr,
     RUN: tl.constexpr,
     BLOCK: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
-    """From the first list into runs in the second, by counting the entries before each."""
-    count, source = read_count(lists), list_of(lists, capacity, 0, INT64_KEYS)
+    """From the first list into runs in the second."""
+    count = read_count(lists)
+    if count <= max_counted:
+        _count_runs(lists, capacity, count, INT64_KEYS, RUN, BLOCK, CHUNK)
+    else:
+        for start in range(tl.program_id(0) * RUN, count, tl.num_programs(0) * RUN):
+            run, which = tl.full((), 1, tl.int32), tl.full((), 0, tl.int32)
+            while run < RUN:
+                source = list_of(lists, capacity, which, INT64_KEYS)
+                entry, places, mask = merge(source, count, start, run, run * 4, INT64_KEYS, 4, RUN)
+                run, which = run * 4, 1 - which
+                write_entries(list_of(lists, capacity, which, INT64_KEYS), places, entry, mask, INT64_KEYS)
+                tl.debug_barrier()
+
+
+@triton.jit
+def _count_runs(
+    lists: tl.tensor,
+    capacity: tl.tensor,
+    count: tl.tensor,
+    INT64_KEYS: tl.constexpr,
+    RUN: tl.constexpr,
+    BLOCK: tl.constexpr,
+    CHUNK: tl.constexpr,
+) -> None:
+    """An entry's place is the number of those before it."""
+    source = list_of(lists, capacity, 0, INT64_KEYS)
     for start in range(tl.program_id(0) * BLOCK, count, tl.num_programs(0) * BLOCK):
         places, first = start + tl.arange(0, BLOCK), start & -RUN
         word, index = read_entries(source, places, places < count, INT64_KEYS)

@@ -286,8 +286,7 @@ def suppress_parts(
             SUPPRESSORS,
         )
         if (before < limit) & ((kept != 0) | (stop >= size) | (stop % (THREADS * SUPPRESSORS) == 0)):
-            if start - frontier > THREADS * _TILE:
-                frontier, before = verdicts.read_frontier(header)
+            # No newer frontier will do: now that this part is decided, that may lie past it.
             before += verdicts.await_count(segment, frontier, start, THREADS)
             places, count = before + size_of(kept & ~(-1 << lanes)), before + size_of(kept)
             if (before < limit) & ((stop >= size) | (count >= limit)):

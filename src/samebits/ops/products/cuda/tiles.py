@@ -7,7 +7,7 @@ from samebits.runtime.cuda.launch import blocks
 
 
 class Time(NamedTuple):
-    """µs for 16 terms, fitted to 280 shapes on an H200."""
+    """µs for 16 terms, fitted to detectors' shapes on an H200."""
 
     latency: float
     per_warp: float  # on the busiest scheduler
@@ -26,16 +26,16 @@ class Tile(NamedTuple):
 
 # Eleven more tiles gained under 2% between them, and each is a kernel to compile.
 TILES = [
-    Tile(64, 64, 4, Time(0.132, 0.37), Time(0.143, 0.394), 128),
-    Tile(32, 32, 2, Time(0.081, 0.263), Time(0.14, 0.258)),
-    Tile(16, 32, 2, Time(0.052, 0.146), Time(0.05, 0.237)),
+    Tile(64, 64, 4, Time(0.118, 0.38), Time(0.124, 0.383), 128),
+    Tile(32, 32, 2, Time(0.036, 0.294), Time(0.14, 0.258)),
+    Tile(16, 32, 2, Time(0.065, 0.156), Time(0.05, 0.237)),
 ]
 # With more terms in a step or more sums in a thread, these spend less on loads, and take longer to start.
 LONG_TILES = [
-    Tile(64, 64, 2, Time(0.1, 0.743), Time(0.099, 0.741), 255),
-    Tile(64, 64, 4, Time(0.118, 0.386), Time(0.115, 0.393), 168, 32),
-    Tile(32, 64, 2, Time(0.063, 0.39), Time(0.094, 0.558), 168, 32),
-    Tile(128, 32, 4, Time(0.184, 0.42), Time(0.135, 0.375), 168, 32),
+    Tile(64, 64, 2, Time(0.036, 0.808), Time(0.1, 0.73), 255),
+    Tile(64, 64, 4, Time(0.074, 0.405), Time(0.107, 0.366), 168, 32),
+    Tile(32, 64, 2, Time(0.047, 0.393), Time(0.358, 0.544), 168, 32),
+    Tile(128, 32, 4, Time(0.138, 0.454), Time(0.135, 0.375), 168, 32),
 ]
 MIN_LONG_TERMS = 512
 LONG_CHANNELS = 32  # a multiple of these keeps each step within one tap

@@ -12,8 +12,6 @@ BUSY_WARPS = 4096
 MAX_ROUNDS_UNSPLIT = 12  # of loads in flight. Splitting costs a second launch
 MIN_ROUNDS_IN_A_PART = 4
 MANY_SHORT_LINES = 2**16
-FEW = 4, 64, True, 1, 8, 8
-SHORT = 512, 4
 
 
 class Lines(NamedTuple):
@@ -66,13 +64,13 @@ def tile_for(lines: Lines, start_is_aligned: bool) -> tuple[Tile, int]:
     along = vector_width(start_is_aligned and stride == 1, length, *starts)
     across = vector_width(start_is_aligned and gap == 1, run, stride, matrix_stride if run < outputs else 0)
     if length <= 16 and outputs >= MANY_SHORT_LINES:
-        return Tile(SHORT[0], 1, True, across, 4, SHORT[1]), SHORT[0]
+        return Tile(512, 1, True, across, 4, 4), 512
     if length <= 16 or length <= min(outputs // 128, MAX_LANE_DEPTH):
         return _tile(128, along, False, along), 128
     if run == 1 or stride < gap:
         return _tile(4, 32 * along, False, along), 4
     if run <= 16:
-        return Tile(*FEW), 3 if run == 3 else 4
+        return _tile(4, 64, True, 1), 3 if run == 3 else 4
     return _tile(32, 32 if across > 1 else 16, True, across), 32
 
 

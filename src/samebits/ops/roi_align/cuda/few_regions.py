@@ -13,8 +13,10 @@ from samebits.runtime.cuda.outputs import write_number
 from samebits.runtime.cuda.vectors import tile_at
 
 MAX_SAMPLES = 1024  # of all regions. Where they are tiny, one pixel walks through all of them
-PIXELS, CHANNELS, WARPS = 128, 16, 4  # of a program
+PIXELS, CHANNELS, WARPS, REGISTERS = 128, 16, 4, 96  # of a tile
+PROGRAMS = 660  # as many as an H100 holds. Each goes through many tiles, and reads the regions for few
 
+_PAST_ALL_ROWS = tl.constexpr(2**36)
 _position, _taps = map(compiled, (formulas.position, formulas.taps))
 
 
@@ -29,12 +31,9 @@ def filling(
 ) -> Launch:
     """It takes the result, the bins' gradient and the boxes. The strides go region, y, x, channel."""
     tiles = shape.images * blocks(shape.height * shape.width, PIXELS) * blocks(shape.channels, CHANNELS)
-    integers = sampling, regions, shape.channels, grad_strides
+    integers = sampling, regions, shape.channels, grad_strides, tiles
     constants = float64, shape.channels_last, PIXELS, CHANNELS
-    return Launch(_fill_and_add, (tiles, 1), WARPS, integers, constants, REGISTERS)
-
-
-REGISTERS = 96
+    return Launch(_fill_and_add, (min(tiles, PROGRAMS), 1), WARPS, integers, constants, REGISTERS)
 
 
 @triton.jit
@@ -58,28 +57,32 @@ def _bins_that_hit(axis: tl.tuple, bins: tl.tensor, own: tl.tensor, pixels: tl.t
 
 
 @triton.jit
-def _reaches(
+def _rows_hit(
     boxes: tl.tensor,
     sampling: tl.tuple,
     regions: tl.tensor,
     band: tl.tuple,
     FLOAT64: tl.constexpr,
     LANES: tl.constexpr,
-) -> tl.tensor:
-    """Whether any sample hits a `band`: an image, its first row and its last."""
+) -> tl.tuple:
+    """The first and the last row of the samples that hit a `band` of rows. Rows count through all images."""
     ratio, per_region = sampling.ratio.to(tl.int32), (sampling.bins_y * sampling.ratio).to(tl.int32)
-    count, found = regions.to(tl.int32) * per_region, tl.zeros((LANES,), tl.int32)
+    count, last = regions.to(tl.int32) * per_region, tl.full((LANES,), -1, tl.int64)
+    first = last + _PAST_ALL_ROWS
     for start in range(0, count, LANES):
         index = start + tl.arange(0, LANES)
         _, good, image, down, _ = read_region(
             boxes, index // per_region, index < count, sampling, ratio, FLOAT64
         )
-        sample = index % per_region
-        inside, low, high, _, _ = _taps(
-            _position(down, sample // ratio, sample % ratio), sampling.height.to(tl.int32)
+        place = _position(down, index % per_region // ratio, index % ratio)
+        inside, low, high, _, _ = _taps(place, sampling.height.to(tl.int32))
+        top, bottom = image * sampling.height + low, image * sampling.height + high
+        hits = good & inside & (bottom >= band[0]) & (top <= band[1])
+        first, last = (
+            tl.where(hits & (top < first), top, first),
+            tl.where(hits & (bottom > last), bottom, last),
         )
-        found |= (good & inside & (image == band[0]) & (high >= band[1]) & (low <= band[2])).to(tl.int32)
-    return tl.max(found) != 0
+    return tl.min(first), tl.max(last)
 
 
 @triton.jit
@@ -123,38 +126,42 @@ def _fill_and_add(
     regions: tl.tensor,
     channels: tl.tensor,
     strides: tl.tuple,
+    all_tiles: tl.tensor,
     FLOAT64: tl.constexpr,
     CHANNELS_LAST: tl.constexpr,
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
-    """Channels count fastest, so that the programs with sums to make are seldom the last to start."""
-    plane, groups = sampling.height * sampling.width, tl.cdiv(channels, CHANNELS).to(tl.int32)
-    tile, tiles = tl.program_id(0) // groups, tl.cdiv(plane, PIXELS).to(tl.int32)
-    image, first = tile // tiles, (tile % tiles).to(tl.int64) * PIXELS
-    channel = tl.program_id(0) % groups * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    pixel, width = first + tl.arange(0, PIXELS)[:, None], sampling.width.to(tl.int32)
-    top = (first // width).to(tl.int32)
-    left = (first - top.to(tl.int64) * width).to(tl.int32)
-
-    total = tl.zeros((PIXELS, CHANNELS), tl.float64 if FLOAT64 else tl.float32)
-    if _reaches(boxes, sampling, regions, (image, top, top + (left + PIXELS - 1) // width), FLOAT64, PIXELS):
-        along = left + tl.arange(0, PIXELS)[:, None]
-        for region in range(regions.to(tl.int32)):
-            _, good, own_image, down, across = read_region(
-                boxes,
-                tl.full((), 0, tl.int32) + region,
-                region >= 0,
-                sampling,
-                sampling.ratio.to(tl.int32),
-                FLOAT64,
-            )
-            if good & (own_image == image):
-                gradients = grad + region * strides[0], strides, channel, channel < channels
-                total = _add_region(
-                    total, gradients, (down, across), top + along // width, along % width, sampling
+    """Channels count fastest, so that the tiles with sums to make are spread over the programs."""
+    plane, width = sampling.height * sampling.width, sampling.width.to(tl.int32)
+    groups, tiles = tl.cdiv(channels, CHANNELS).to(tl.int32), tl.cdiv(plane, PIXELS).to(tl.int32)
+    reach = _rows_hit(boxes, sampling, regions, (0, _PAST_ALL_ROWS), FLOAT64, PIXELS)
+    for number in range(tl.program_id(0), all_tiles, tl.num_programs(0)):
+        image, first = number // groups // tiles, (number // groups % tiles).to(tl.int64) * PIXELS
+        channel = (number % groups).to(tl.int32) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
+        start, total = (
+            image * plane + first,
+            tl.zeros((PIXELS, CHANNELS), tl.float64 if FLOAT64 else tl.float32),
+        )
+        if (start + PIXELS > reach[0] * width) & (start < (reach[1] + 1) * width):
+            top, along = (first // width).to(tl.int32), (first % width).to(tl.int32) + tl.arange(0, PIXELS)
+            band = start // width, (start + PIXELS - 1) // width
+            if _rows_hit(boxes, sampling, regions, band, FLOAT64, PIXELS)[1] >= 0:
+                y, x, ratio = (
+                    top + along[:, None] // width,
+                    along[:, None] % width,
+                    sampling.ratio.to(tl.int32),
                 )
-    rows = result + image * plane * channels + (pixel * channels if CHANNELS_LAST else pixel)
-    columns = channel if CHANNELS_LAST else channel * plane
-    addresses, mask = tile_at(rows, columns, pixel < plane, channel < channels, CHANNELS_LAST, False)
-    write_number(addresses, total, mask)
+                for region in range(regions.to(tl.int32)):
+                    row = tl.full((), 0, tl.int32) + region
+                    _, good, own_image, down, across = read_region(
+                        boxes, row, row >= 0, sampling, ratio, FLOAT64
+                    )
+                    if good & (own_image == image):
+                        gradients = grad + region * strides[0], strides, channel, channel < channels
+                        total = _add_region(total, gradients, (down, across), y, x, sampling)
+        pixel = first + tl.arange(0, PIXELS)[:, None]
+        rows = result + image * plane * channels + (pixel * channels if CHANNELS_LAST else pixel)
+        columns = channel if CHANNELS_LAST else channel * plane
+        addresses, mask = tile_at(rows, columns, pixel < plane, channel < channels, CHANNELS_LAST, False)
+        write_number(addresses, total, mask)

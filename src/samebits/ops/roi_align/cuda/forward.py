@@ -34,7 +34,7 @@ MIN_PACKED_CHANNELS = 8
 SAMPLES_PER_PIXEL_WORTH_STAGING = 2.5
 GUESSED_ADAPTIVE_RATIO = 10
 SLAB_BYTES = 2**27
-PLANES_UP_TO = 100
+SAMPLES_PER_PIXEL_IN_PLANES = 8  # `planes` is quicker, so with it a copy pays only from here on
 
 _position, _taps, _blend = map(compiled, (formulas.position, formulas.taps, formulas.blend))
 
@@ -108,16 +108,12 @@ def _plan(
     if not bins or not channels:
         return Plan(new_result, None, [])
     sampling = sampling_of(box_shape[1], box_strides, sizes, params.levels[level], params)
-    if (
-        kernel is _pool
-        and (strides[3] != 1 or channels < MIN_PACKED_CHANNELS)
-        and planes.can_pool(sizes, strides, params)
-        and bins < pixels * PLANES_UP_TO
-    ):
-        return Plan(
-            new_result, None, [(None, planes.pooling(sampling, strides, box_shape[0], channels, params))]
-        )
     samples = bins * (params.ratio or GUESSED_ADAPTIVE_RATIO) ** 2 / len(params.levels)
+    is_planar = strides[3] != 1 and samples < pixels * SAMPLES_PER_PIXEL_IN_PLANES
+    is_planar |= channels < MIN_PACKED_CHANNELS
+    if kernel is _pool and is_planar and planes.can_pool(sizes, strides, params):
+        pool = planes.pooling(sampling, strides, box_shape[0], channels, params)
+        return Plan(new_result, None, [(None, pool)])
     options = params.float64, params.ratio == 2, params.axes == NHWC, len(params.levels) > 1
 
     def step(first: int, count: int, staged: bool) -> tuple[Launch | None, Launch]:

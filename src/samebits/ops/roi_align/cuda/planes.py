@@ -18,7 +18,6 @@ from samebits.runtime.cuda.outputs import write_number
 
 BINS, CHANNELS_AT_ONCE, REGISTERS = 64, 4, 80  # of a program
 MAX_CHANNELS = 32
-PADDED = False
 MIN_PROGRAMS = 1024  # short of which each takes fewer channels
 
 _position, _taps, _blend = map(compiled, (formulas.position, formulas.taps, formulas.blend))
@@ -35,24 +34,13 @@ def pooling(
 ) -> Launch:
     """It takes the result, the maps and the boxes."""
     per_region = sampling.bins_y * sampling.bins_x
-    slots = sampling.bins_x + (sampling.bins_x & PADDED)
-    runs = blocks(regions * sampling.bins_y * slots, BINS)
+    runs = blocks(regions * per_region, BINS)
     steps = min(max(runs * channels // MIN_PROGRAMS, 1), MAX_CHANNELS)
-    group = (
-        max(blocks(steps, CHANNELS_AT_ONCE), blocks(channels, CHANNELS_AT_ONCE * (2**16 - 1)))
-        * CHANNELS_AT_ONCE
-    )
+    group = CHANNELS_AT_ONCE * blocks(max(steps, blocks(channels, 2**16 - 1)), CHANNELS_AT_ONCE)
     spacing = (channels, 1) if params.axes == NHWC else (1, per_region)
-    integers = sampling, strides, regions, channels, group, spacing, slots
+    integers = sampling, strides, regions, channels, group, spacing
     constants = len(params.levels) > 1, BINS, CHANNELS_AT_ONCE
-    return Launch(
-        _pool_planes,
-        (runs, blocks(channels, group)),
-        min(blocks(BINS, 16), 32),
-        integers,
-        constants,
-        REGISTERS,
-    )
+    return Launch(_pool_planes, (runs, blocks(channels, group)), BINS // 16, integers, constants, REGISTERS)
 
 
 @triton.jit
@@ -84,14 +72,13 @@ def _pool_planes(
     channels: tl.tensor,
     group: tl.tensor,
     spacing: tl.tuple,  # of the result's bins, and of its channels
-    slots: tl.tensor,
     PYRAMID: tl.constexpr,
     BINS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
     thread = tl.arange(0, 2 * BINS)
     side, slot = thread & 1, (tl.program_id(0) * BINS + (thread >> 1)).to(tl.uint32)
-    row, bin_x = slot // slots.to(tl.uint32), (slot % slots.to(tl.uint32)).to(tl.int32)
+    row, bin_x = slot // sampling.bins_x.to(tl.uint32), (slot % sampling.bins_x.to(tl.uint32)).to(tl.int32)
     region, bin_y = row // sampling.bins_y.to(tl.uint32), (row % sampling.bins_y.to(tl.uint32)).to(tl.int32)
     exists = region < regions
     member, good, image, down, across = read_region(
@@ -100,8 +87,6 @@ def _pool_planes(
     if PYRAMID:  # noqa: SIM102 (only the outer test is made while compiling)
         if tl.max(member.to(tl.int32)) == 0:
             return
-    member &= bin_x < sampling.bins_x
-    bin_x = tl.minimum(bin_x, sampling.bins_x.to(tl.int32) - 1)
     x = _offsets(_position(across, bin_x, side), good, sampling.width, strides[2])
     upper = _offsets(_position(down, bin_y, 0 * side), good, sampling.height, strides[1])
     lower = _offsets(_position(down, bin_y, 0 * side + 1), good, sampling.height, strides[1])
