@@ -130,7 +130,7 @@ def test_a_chain_longer_than_the_device_has_programs_for():
 
 
 @needs_gpu
-@pytest.mark.parametrize("size", [1025, 4096, 4097, 11_000, 11_001, 32_769, 50_000, 50_001, 1_000_000])
+@pytest.mark.parametrize("size", [1025, 8192, 8193, 11_000, 11_001, 32_769, 50_000, 50_001, 1_000_000])
 @pytest.mark.parametrize("labels", [1, 80, 10**9])
 def test_large_inputs(size, labels):
     arrays = detections(size, size, labels)

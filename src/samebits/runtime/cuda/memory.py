@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import math
 
 import torch
 
@@ -12,15 +11,6 @@ from samebits.runtime.replay import WATCHER
 
 _EMPTY = -1
 _LOOKS = range(600)  # about as long as a small call's kernels take
-
-
-def unfilled(like: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> torch.Tensor:
-    """`like.new_empty`, for a large tensor that kernels write all of, which deterministic mode would fill."""
-    if not torch.are_deterministic_algorithms_enabled():
-        return like.new_empty(*shape, dtype=dtype)
-    tensor = like.new_empty(0, dtype=dtype)
-    storage = torch.UntypedStorage(math.prod(shape) * tensor.element_size(), device=like.device)
-    return tensor.set_(storage, 0, shape)  # type: ignore[call-overload]  # the strides are optional
 
 
 def clear_start(words: torch.Tensor, count: int) -> None:

@@ -5,7 +5,6 @@ import math
 import torch
 import triton.language as tl
 
-from samebits.core.planning import planned
 from samebits.formulas import iou
 from samebits.ops.box_iou import formulas
 from samebits.ops.box_iou.cuda import rotated
@@ -13,10 +12,9 @@ from samebits.ops.box_iou.cuda.boxes import read_box, read_crowds
 from samebits.ops.box_iou.params import IouParams
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_coordinates, read_number
-from samebits.runtime.cuda.launch import Kernel, Launch, blocks
-from samebits.runtime.cuda.memory import unfilled
+from samebits.runtime.cuda.launch import Kernel, blocks
 from samebits.runtime.cuda.outputs import write_number
-from samebits.runtime.cuda.results import Allocator, allocator
+from samebits.runtime.cuda.results import allocator
 
 # A program's rows, columns and warps: the first whose columns the result fills. On an H200, 16 to 32 pairs
 # per thread did best; 200 x 200,000 took 141 µs so, and 261 µs with tiles of 32 x 128.
@@ -25,8 +23,6 @@ MIN_PROGRAMS = 1024  # beyond which a program takes more rows
 MAX_STEPS = 64
 
 PARTNERS_AT_ONCE = 32  # a warp
-
-Form = tuple[tuple[int, ...], torch.dtype]  # strides and a type
 
 _intersection_of, _overlap = map(compiled, (iou.intersection_of, iou.overlap))
 _iou, _pair_gradient = map(compiled, (iou.iou, formulas.pair_gradient))
@@ -47,37 +43,23 @@ def box_iou(
         return boxes1.new_empty(shape, dtype=dtype)
     first, second = _stack(boxes1, shape[:-2]), _stack(boxes2, shape[:-2])
     crowds = None if crowd is None else _stack(crowd[..., None], shape[:-2])[..., 0]
+    result = allocator(shape, dtype)(boxes1)
     if params.is_rotated:
-        rotated.fill(result := unfilled(boxes1, shape, dtype), first, second, crowds, params)
+        rotated.fill(result, first, second, crowds, params)
         return result
-    forms = [None if each is None else (each.stride(), each.dtype) for each in (first, second, crowds)]
-    new_result, fill = _plan(shape, dtype, params, *forms)
-    result = new_result(boxes1)
-    fill(result, first, second, result if crowds is None else crowds)
-    return result
-
-
-@planned
-def _plan(
-    shape: tuple[int, ...],
-    dtype: torch.dtype,
-    params: IouParams,
-    first: Form,
-    second: Form,
-    crowds: Form | None,
-) -> tuple[Allocator, Launch]:
     matrices, (height, width) = math.prod(shape[:-2]), shape[-2:]
     rows, columns, warps = next(tile for tile in TILES if tile[1] <= width)
     across = matrices * blocks(width, columns)
-    steps = min(max(across * blocks(height, rows) // MIN_PROGRAMS, 1), MAX_STEPS)
-    band = rows * steps
-    strides = (0, *first[0])[-3:], (0, *second[0])[-3:], (0, 0) if crowds is None else (0, *crowds[0])[-2:]
-    options = params.fmt, params.float64, params.by_smaller, crowds is not None
-    constants = *options, rows, columns
-    grid = across * blocks(height, band), 1
-    return allocator(shape, dtype), Launch(
-        _fill_tiles, grid, warps, (height, width, band, *strides), constants
+    band = rows * min(max(across * blocks(height, rows) // MIN_PROGRAMS, 1), MAX_STEPS)
+    crowd_strides = (0, 0) if crowds is None else (0, *crowds.stride())[-2:]
+    _fill_tiles.launch(
+        (across * blocks(height, band), 1),
+        warps,
+        (result, first, second, result if crowds is None else crowds),
+        (height, width, band, (0, *first.stride())[-3:], (0, *second.stride())[-3:], crowd_strides),
+        (params.fmt, params.float64, params.by_smaller, crowds is not None, rows, columns),
     )
+    return result
 
 
 def box_iou_backward(

@@ -23,6 +23,7 @@ from samebits.runtime.cuda.bit_sets import lowest_bit
 from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.inputs import read_number
 from samebits.runtime.cuda.launch import Kernel, blocks
+from samebits.runtime.cuda.results import scratch
 
 MIN_PROGRAMS = 4096  # a thread takes fewer pairs, rather than leave the device idle
 BOXES_AT_ONCE = 64
@@ -58,7 +59,7 @@ def fill(
 def _table(boxes1: torch.Tensor, boxes2: torch.Tensor, fmt: str) -> tuple[torch.Tensor, int, int]:
     """Both sets, one after the other, and how many boxes each has."""
     count1, count2 = boxes1.numel() // boxes1.shape[-1], boxes2.numel() // boxes2.shape[-1]
-    table = boxes1.new_empty(ROWS, count1 + count2, dtype=torch.float64)
+    table = scratch(boxes1, ROWS * (count1 + count2), torch.float64)
     _write_table.launch(
         (blocks(count1 + count2, BOXES_AT_ONCE), 1),
         2,

@@ -16,8 +16,7 @@ from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.vectors import VECTOR, tile_at
 
 WARPS = 4
-VALUES_PER_THREAD = 4
-WIDE_VALUES_PER_THREAD = 1  # in float64
+VALUES_PER_THREAD = 4  # in the type of the input. In float64, one keeps a thread busy
 
 
 def apply(x: torch.Tensor, other: torch.Tensor, params: FunctionParams) -> torch.Tensor:
@@ -49,8 +48,8 @@ def _plan(
     params: FunctionParams, dtype: torch.dtype, x_varies: bool, other_varies: bool, is_aligned: bool
 ) -> tuple[Allocator, Launch | None]:
     count, in_float64 = math.prod(params.shape), params.function in IN_FLOAT64
-    block = 32 * WARPS * (WIDE_VALUES_PER_THREAD if in_float64 else VALUES_PER_THREAD)
-    runs = is_aligned and x_varies and block >= 32 * WARPS * VECTOR and not count % VECTOR
+    block = 32 * WARPS * (1 if in_float64 else VALUES_PER_THREAD)
+    runs = is_aligned and x_varies and not in_float64 and not count % VECTOR
     constants = compiled(FORMULAS[params.function]), in_float64, params.function in BINARY, runs, block
     launch = Launch(
         _apply, (blocks(count, block), 1), WARPS, (count, int(x_varies), int(other_varies)), constants

@@ -35,7 +35,7 @@ from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 FAN_IN = 32  # a multiple of 4, and a power of two
 MERGING_BLOCK = 128
 FIRST_RUN = 1024  # an odd power of 4
-MAX_ENTRIES_COUNTED = 2**15  # of all images. Counting starts sooner than merging, but takes longer for each
+MAX_ENTRIES_COUNTED = 2**16  # of all images. Counting starts sooner than merging, but takes longer for each
 COUNTING_BLOCK, COUNTING_CHUNK, MAX_FIRST_PROGRAMS = 16, 128, 1056
 MAX_ENTRIES_AT_ONCE = 2**18  # about what an H100 has threads for; programs loop over the rest
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from numba import int64, typeof
@@ -71,7 +72,7 @@ def direct_call(
         iou_threshold, score_threshold, max_output, metric, False, "float32"
     )
     options = np.array([*passing, limit, *engine_for(False, "xyxy", test)], np.int64)
-    call = functools.partial(_directly.compile((typeof(options), *[int64] * 4)), options)
+    call = functools.partial(cast(Any, _directly).compile((typeof(options), *[int64] * 4)), options)
     return call, min(rounds.MIN_BOXES, 2 * BOXES_PER_THREAD, 2 * _enough_for(limit))
 
 

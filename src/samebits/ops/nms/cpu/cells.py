@@ -16,8 +16,7 @@ from samebits.runtime.cpu.simd import WIDTH
 
 CELLS = WIDTH * WIDTH
 
-# Starts are counted from the origin. A scale is the cells for each unit of length, and 0 stands for
-# stretches.
+# Starts count from the origin. A scale is the cells for each unit of length, and 0 stands for stretches.
 _STARTS, _SCALES, _ORIGIN, _SCALE = 0, WIDTH, 2 * WIDTH, 2 * WIDTH + 1
 
 

@@ -97,21 +97,19 @@ def fill_sets(index: Any, start: int, stop: int) -> None:
 
 
 @inlined
-def _line_for(cells: int, end: int) -> int:
+def _line_for(cells: Any, end: int) -> int:
     return (_FIRST_SETS[end] + memory.read(np.uint8(0), cells + (end ^ AXES) * 64)) * _LINE
 
 
 @inlined
-def list_near(
-    index: Any, column: int, block: tuple[int, int], among: tuple[int, int], near: np.ndarray
-) -> int:
+def list_near(index: Any, column: int, block: tuple[int, int], among: Any, near: np.ndarray) -> int:
     """Note the leaves in which a box of both sets of `among` may meet it. Returns their number.
 
     Each row of `near` has a bit for each of 64 leaves, and the number of the first.
     """
     (cells, sets), (start, stop), lanes = index, block, memory.zeros(np.int8(0), _LINE)
     own = np.intp(cells.ctypes.data) + (column >> 6) * 2 * AXES * 64 + (column & 63)
-    lines = _line_for(own, 0), _line_for(own, 1), _line_for(own, 2), _line_for(own, 3)
+    lines: Any = _line_for(own, 0), _line_for(own, 1), _line_for(own, 2), _line_for(own, 3)
     lines += _line_for(own, 4), _line_for(own, 5), _line_for(own, 6), _line_for(own, 7)
     first, row, count = max(column & -GROUP, start), np.uint64(0), 0
     group = np.intp(sets.ctypes.data) + ((first - start) >> 9) * _GROUP_BYTES
@@ -126,19 +124,16 @@ def list_near(
 
 
 @inlined
-def first_near(near: np.ndarray) -> tuple[int, int]:
+def first_near(near: np.ndarray) -> Any:
     """A cursor for `next_near`: the address of a row, and its bits that are left."""
     return np.intp(near.ctypes.data), near[0, 0]
 
 
 @inlined
-def next_near(cursor: tuple[int, int]) -> tuple[int, tuple[int, int]]:
+def next_near(cursor: Any) -> Any:
     """A leaf, and the cursor after it. With no branch, since a loop for each row would be mispredicted."""
     row, bits = cursor
-    leaf, bits, following = (
-        memory.read(0, row + 8) + bit_sets.first_of(bits),
-        bits & (bits - 1),
-        memory.read(0, row + 16),
-    )
+    leaf, following = memory.read(0, row + 8) + bit_sets.first_of(bits), memory.read(0, row + 16)
+    bits &= bits - 1
     is_over = -np.int64(bits == 0)
     return leaf, (row + (is_over & 16), bits | following & is_over)

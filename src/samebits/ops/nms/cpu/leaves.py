@@ -25,19 +25,18 @@ _from_xyxy, _from_pixels = map(compiled, (iou.from_xyxy, formulas.from_pixels))
 @inlined
 def new_leaves(boxes: np.ndarray, size: int, rotation: Rotation) -> np.ndarray:
     count, numbers = (size + WIDTH - 1) // WIDTH, (5 if rotation is None else ROWS) * WIDTH
-    return new_rows(1, count * numbers, boxes[0, 0] if rotation is None else 0.0)[
-        0, : count * numbers
-    ].reshape(count, numbers)
+    room = new_rows(1, count * numbers, boxes[0, 0] if rotation is None else 0.0)
+    return room[0, : count * numbers].reshape(count, numbers)
 
 
 @inlined
-def _start_of(boxes: np.ndarray, word: int, numbers: int) -> int:
+def _start_of(boxes: np.ndarray, word: int, numbers: int) -> Any:
     return np.intp(boxes.ctypes.data) + (word & ROW_MASK) * (numbers * boxes.itemsize)
 
 
 @inlined
 def _four_of(boxes: np.ndarray, words: Any, numbers: int, first: int) -> Any:
-    places = ()
+    places: Any = ()
     for word in words:
         places += (_start_of(boxes, word, numbers) + first * boxes.itemsize,)
     return shuffles.columns_at(memory.zeros(boxes[0, 0], WIDTH), places)
@@ -45,7 +44,7 @@ def _four_of(boxes: np.ndarray, words: Any, numbers: int, first: int) -> Any:
 
 @inlined
 def _widened(numbers: Any) -> Any:
-    wide = ()
+    wide: Any = ()
     for lanes in numbers:
         wide += (simd.widen(lanes),)
     return wide
@@ -54,7 +53,7 @@ def _widened(numbers: Any) -> Any:
 @inlined
 def numbers_of(boxes: np.ndarray, words: np.ndarray, first: int, rotation: Rotation) -> Any:
     """As given, for a register of `words` from `first` on. The last word stands for any past the end."""
-    own = ()
+    own: Any = ()
     if first + WIDTH <= len(words):
         for lane in _LANES:
             own += (words[np.uint64(first + lane)],)

@@ -21,8 +21,7 @@ from samebits.runtime.cpu.simd import WIDTH
 
 KEY, ROW = 0, 1
 
-# No score has a key from `_GONE` on. A box that is gone has the last, less the number of the pick that took
-# it.
+# No score has a key from `_GONE` on. A box that is gone has the last, less the number of its pick.
 _GONE, _LAST = np.int32(2**31 - 2**23 + 1), np.int32(2**31 - 1)
 
 _LANES = SPARE_COLUMNS
@@ -49,9 +48,8 @@ def new_tables(boxes: np.ndarray, words: np.ndarray, metric: int) -> tuple[np.nd
         keys[column], rows[column] = word >> ROW_BITS, word & ROW_MASK
     _end_tags(tags, len(words))
     place, number = _lanes_of(table)
-    lane_tuples.write(
-        (number, number, number, number, number), place, len(words)
-    )  # whatever lay there might be slow to compute with
+    # Whatever lay past the end might be slow to compute with.
+    lane_tuples.write((number, number, number, number, number), place, len(words))
     for first in range(0, len(words), WIDTH):
         lane_tuples.write(made_from(boxes, words, first, None, metric), place, first)
     return table, tags
@@ -63,15 +61,11 @@ def _one_pass(
 ) -> Any:
     """Returns the first column with the least key, and how many boxes are left."""
     boxes, keys, whole = _lanes_of(table)[0], _lanes_of(tags)[0], memory.zeros(_GONE, WIDTH)
-    gone, box, end = (
-        simd.convert(_GONE, whole),
-        lane_tuples.broadcast(box, WIDTH),
-        (size + WIDTH - 1) & -WIDTH,
-    )
+    gone, box = simd.convert(_GONE, whole), lane_tuples.broadcast(box, WIDTH)
     # If LLVM knew this to be the least key, it would make a masked store, which doubles the time on AMD.
     least = simd.convert(~tags[KEY, np.uint64(size)], whole)
     best, places, left, columns = gone, whole, whole, simd.lane_numbers(whole)
-    for column in range(0, end, WIDTH):
+    for column in range(0, (size + WIDTH - 1) & -WIDTH, WIDTH):
         others, key = lane_tuples.read(box, boxes, column), lane_tuples.read((whole,), keys, column)[0]
         key = simd.maximum(key, simd.where(suppresses(box, others, test), simd.convert(mark, whole), least))
         lane_tuples.write((key,), keys, column)
@@ -81,9 +75,8 @@ def _one_pass(
         )
         columns = integer_lanes.add(columns, simd.convert(WIDTH, whole))
     is_worse = integer_lanes.less(simd.convert(integer_lanes.least(best), whole), best)
-    return np.int64(integer_lanes.least(simd.where(is_worse, gone, places))), np.int64(
-        integer_lanes.least(integer_lanes.sum_of(left))
-    )
+    first = integer_lanes.least(simd.where(is_worse, gone, places))
+    return np.int64(first), np.int64(integer_lanes.least(integer_lanes.sum_of(left)))
 
 
 @inlined
@@ -136,11 +129,8 @@ def pick(
         credit = min(credit + (before - left + 1) * worth - size, 4 * trusted * size)
         is_over = left == 0 or credit <= 0
         if not is_over:
-            box, kept[count], mark = (
-                get_box(table, column),
-                tags[ROW, column],
-                np.int32(max(_LAST - count, _GONE)),
-            )
+            box, kept[count] = get_box(table, column), tags[ROW, column]
+            mark = np.int32(max(_LAST - count, _GONE))
             tags[KEY, column], count, left = mark, count + 1, left - 1
             if count == limit and not len(owners):
                 return count, 0

@@ -1,5 +1,7 @@
 """Brings the words of each label together."""
 
+from typing import Any
+
 import numpy as np
 
 from samebits.ops.nms.params import EVERY_KEY
@@ -44,7 +46,8 @@ def _by_counting(
     starts, bounds, grouped = np.zeros(span, np.uint32), np.empty(span + 1, np.int64), np.empty_like(words)
     for word in words:
         starts[np.uint64(key_of(labels[np.uint64(word & ROW_MASK)]) - lowest)] += np.uint32(1)
-    groups = total = 0
+    groups: Any = 0
+    total: Any = 0
     for label, count in enumerate(starts):
         starts[label] = bounds[groups] = total
         groups, total = groups + (count > 0), total + count

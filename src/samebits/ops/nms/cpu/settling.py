@@ -218,15 +218,14 @@ def _decide(
     count, slots = pairs.shape[1], np.empty((2, WIDTH), np.int32)
     for first in range(0, count, WIDTH):
         for lane in range(WIDTH):
-            pair = np.uint64(min(first + lane, count - 1))
-            slots[0, lane], slots[1, lane] = slot_of(leaves, pairs[0, pair]), slot_of(leaves, pairs[1, pair])
+            own = np.uint64(min(first + lane, count - 1))
+            slots[0, lane], slots[1, lane] = slot_of(leaves, pairs[0, own]), slot_of(leaves, pairs[1, own])
         better = lane_tuples.gathered(empty_boxes(), place_of(leaves), simd.load(slots, 0, 0))
         worse = lane_tuples.gathered(empty_boxes(), place_of(leaves), simd.load(slots, 1, 0))
         hits = bit_sets.bits_of(suppresses_rotated(better, worse, test, rotation[1]))
         for pair in range(np.uint64(first), np.uint64(min(first + WIDTH, count))):
-            bit_sets.remove(
-                states[SURE + bit_sets.has(states[SURE], pairs[0, pair])], pairs[1, pair], hits & 1
-            )
+            is_sure = bit_sets.has(states[SURE], pairs[0, pair])
+            bit_sets.remove(states[SURE + is_sure], pairs[1, pair], hits & 1)
             bit_sets.remove(states[_IN_DOUBT], pairs[1, pair], 1)
             hits >>= 1
     return 0

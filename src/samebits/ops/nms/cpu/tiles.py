@@ -100,21 +100,15 @@ def planned(
     engine: np.ndarray, boxes: np.ndarray, rotation: Rotation, words: np.ndarray, size: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Tiles of about `size` boxes: the cuts, each cell's tile, and each tile's first and last cells."""
-    test, samples = (
-        test_of(engine),
-        np.empty((2, _SAMPLES_FOR_CUTS), boxes.dtype if rotation is None else np.float64),
-    )
-    sample = sample_of(words, _SAMPLES_FOR_CUTS)
+    samples = np.empty((2, _SAMPLES_FOR_CUTS), boxes.dtype if rotation is None else np.float64)
+    test, sample = test_of(engine), sample_of(words, _SAMPLES_FOR_CUTS)
     for first in range(0, _SAMPLES_FOR_CUTS, WIDTH):
         sides, counts = _cores(boxes, sample, first, rotation, test)
         for axis in (0, 1):
             simd.store(
                 samples, axis, first, simd.nan_unless(counts, sides[axis] * 0.5 + sides[axis + 2] * 0.5)
             )
-    cuts, sample = (
-        new_cuts(samples),
-        sample_of(words, (min(len(words) // size, 1024) + 2) * _SAMPLES_PER_TILE),
-    )
+    cuts, sample = new_cuts(samples), sample_of(words, min(len(words) // size + 2, 1026) * _SAMPLES_PER_TILE)
     spans, weight = _spans(boxes, sample, rotation, test, cuts), len(words) / len(sample)
     members, count = np.empty(len(sample), np.uint32), 0
     for member in range(len(sample)):
@@ -122,11 +116,8 @@ def planned(
 
     # A tile that is cut keeps the first part. Each has the bounds of the members whose centres it holds.
     room = min(len(sample), CELLS * CELLS)
-    edges, bounds, grid = (
-        np.empty((room, 4), np.uint8),
-        np.empty((room, 2), np.int64),
-        np.empty((CELLS, CELLS), np.uint16),
-    )
+    edges, bounds = np.empty((room, 4), np.uint8), np.empty((room, 2), np.int64)
+    grid = np.empty((CELLS, CELLS), np.uint16)
     edges[0, _LEFT], edges[0, _TOP], edges[0, _RIGHT], edges[0, _BOTTOM] = 0, 0, CELLS - 1, CELLS - 1
     bounds[0, 0], bounds[0, 1], tile, tiles = 0, count, 0, 1
     while tile < tiles:
@@ -182,7 +173,7 @@ def deal(
         if tile == cells[np.uint64(bottom * CELLS + right)]:
             copies[count], piles[count], count = word, tile, count + np.uint64(1)
             continue
-        y = np.int64(top)
+        y: Any = np.int64(top)
         while y <= bottom:
             x, below = np.int64(left), CELLS
             while x <= right:

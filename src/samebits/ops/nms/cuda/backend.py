@@ -16,7 +16,7 @@ from samebits.runtime.cuda.memory import mailbox
 from samebits.runtime.cuda.results import scratch
 
 # The break-evens on an H100. Giving labels segments of their own spares most pairs, but costs a sort and a
-# merge. The tree costs about 1 ms, and cannot stop at a limit as the engine does.
+# merge. The tree costs about 0.3 ms, and cannot stop at a limit as the engine does.
 MAX_LABELLED_BOXES_IN_ONE_SEGMENT = 11_000
 MAX_BOXES_WITHOUT_TREE = 50_000
 MAX_OUTPUT_WITHOUT_TREE = 2000

@@ -25,7 +25,7 @@ from samebits.runtime.cuda.memory import mailbox
 from samebits.runtime.cuda.results import scratch
 from samebits.runtime.cuda.scalars import from_bits, to_bits
 
-MAX_BOXES_LEFT = 8000  # the engine takes these sooner than another round would
+MAX_BOXES_LEFT = 16_000  # the engine takes these sooner than another round would
 MIN_PROGRESS = 0.125  # less means long chains, which suit the engine better
 MAX_ROUNDS = 60  # their searches are counted in 7 bits
 SEARCHING_BLOCK, COPYING_BLOCK = 32, 256

@@ -11,7 +11,7 @@ from samebits.ops.nms.params import KeyRange
 from samebits.runtime.cuda.inputs import passes, read_key
 from samebits.runtime.cuda.launch import Kernel, blocks
 
-MAX_BOXES_COUNTED = 4096  # about where its time passes that of a second launch
+MAX_BOXES_COUNTED = 8192  # about where its time passes that of a second launch
 COUNTING_BLOCK, COUNTING_CHUNK, COUNTING_WARPS = 16, 512, 4
 COPYING_BLOCK = 256
 

@@ -97,7 +97,7 @@ def _plan(
         (0, passing, (0, 0), 0, 0),
         (False, labelled, block, ranking.COUNTING_CHUNK),
     )
-    constants = suppression.constants_for(False, labelled, test.metric, 0, False)
+    constants = False, labelled, test.metric, 0, False, *suppression.stretch_for(False)
     suppress = suppression.suppress_parts.loaded(
         suppression.WARPS, (int64,) * 3, (0,) * 6, constants, suppression.REGISTERS
     )

@@ -32,7 +32,7 @@ from samebits.runtime.cuda.bit_sets import lowest_bit, size_of
 from samebits.runtime.cuda.launch import INTERPRETED, Kernel, blocks
 from samebits.runtime.cuda.scalars import from_bits, to_bits
 
-# On an H100, stretches of 512 take 15% longer at 10,615 boxes, and stretches of 2,048 slow the heads.
+# On an H200, stretches of 512 take 12% longer at 20,000 boxes, and 16% less where a limit ends the work.
 WARPS, SUPPRESSORS_PER_THREAD = 8, 4
 MAX_PROGRAMS = 1024  # a program takes further parts when there are more
 MAX_SPLIT_PROGRAMS = 0 if INTERPRETED else 264  # tiles are halved while that leaves no more parts than this
@@ -58,20 +58,14 @@ def suppress(
     With `claims`, sources end in 32-bit rows, and each dropped row gets that of the first kept box that
     suppresses it.
     """
-    segments = table.segments
+    segments, parts = table.segments, MAX_SPLIT_PROGRAMS // table.segments
+    kinds = table.float64, table.labelled, test.metric, table.shape, claims is not None
     suppress_parts.launch(
         (programs_for(table.longest, segments), segments),
         WARPS,
         (table.words, kept, kept if claims is None else claims),
-        (
-            table.columns,
-            table.longest,
-            limit,
-            report,
-            MAX_SPLIT_PROGRAMS // segments,
-            *to_bits(test.threshold),
-        ),
-        constants_for(table.float64, table.labelled, test.metric, table.shape, claims is not None),
+        (table.columns, table.longest, limit, report, parts, *to_bits(test.threshold)),
+        (*kinds, *stretch_for(limit < table.longest and not table.shape)),
         None if table.float64 else REGISTERS,
     )
 
@@ -81,8 +75,9 @@ def programs_for(longest: int, segments: int) -> int:
     return min(max(blocks(longest, TILE), split), MAX_PROGRAMS // segments + 1)
 
 
-def constants_for(float64: bool, labelled: bool, metric: int, shape: int, claims: bool) -> tuple[int, ...]:
-    return float64, labelled, metric, shape, claims, 32 * WARPS, SUPPRESSORS_PER_THREAD
+def stretch_for(ends_early: bool) -> tuple[int, int]:
+    """The threads, and the suppressors of each."""
+    return 32 * WARPS, blocks(SUPPRESSORS_PER_THREAD, 1 + ends_early)
 
 
 @triton.jit

@@ -93,8 +93,8 @@ def _plan(params: OrderParams, strides: Shape, dtype: torch.dtype) -> _Plan | No
 
     integers = line_integers(lines)
     together = BEST_RUN // width if only_best else RUNS_TOGETHER
-    grid, constants = (blocks(lines.total * steps[0].runs, together), 1), (only_best, together, width)
-    launches = [Launch(_count, grid, 2, (*integers, flip, steps[0]), (len(steps) == 1, *constants))]
+    grid, counting = (blocks(lines.total * steps[0].runs, together), 1), (only_best, together, width)
+    launches = [Launch(_count, grid, 2, (*integers, flip, steps[0]), (len(steps) == 1, *counting))]
     for source, target in itertools.pairwise(steps):
         grid, constants = (blocks(source.entries, MERGING_BLOCK), 1), (MERGING_BLOCK, FAN_IN)
         share = blocks(target.pitch, max(min(FAN_IN, source.runs) - 2, 1))

@@ -16,7 +16,7 @@ from samebits.ops.layers.lines import Lines
 from samebits.ops.ordering.params import OrderParams, order_params
 from samebits.runtime.cuda.indices import narrow, offset
 from samebits.runtime.cuda.inputs import key_of, read_number
-from samebits.runtime.cuda.launch import Kernel, Launch, blocks
+from samebits.runtime.cuda.launch import Integers, Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_number
 from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.vectors import tile_at
@@ -46,11 +46,9 @@ def stages(lines: Lines, params: OrderParams) -> tuple[list[Stage], Launch]:
     """Also the launch that takes the input, the last best entries, the values and the indices."""
     integers, kept, found = line_integers(lines), params.kept, []
     for groups, are_chosen in (blocks(lines.line.size, GROUP), False), (kept, True):
-        grid, shape = (
-            (blocks(lines.total * groups, GROUPS_TOGETHER), 1),
-            (lines.total, groups * GROUP**are_chosen),
-        )
-        options = *integers, groups, params.descending - 1
+        grid = blocks(lines.total * groups, GROUPS_TOGETHER), 1
+        shape = lines.total, groups * GROUP if are_chosen else groups
+        options: Integers = *integers, groups, params.descending - 1
         fill = Launch(_read_groups, grid, 4, options, (are_chosen, GROUPS_TOGETHER, GROUP))
         found.append(Stage(allocator(shape, torch.int64), fill, order_params(shape, 1, kept, False)))
     return found, Launch(_write_entries, (blocks(lines.total * kept, 128), 1), 4, (*integers, kept), (128,))

@@ -69,11 +69,8 @@ def plan(
     merging = None
     if sweep.parts > 1:
         together = MERGING_WARPS if lines.outputs >= MANY_OUTPUTS else 1
-        grid, constants = (
-            (blocks(lines.outputs, together), 1),
-            (*options, together, 32 * MERGING_WARPS // together),
-        )
-        merge = Launch(_merge_parts, grid, MERGING_WARPS, (lines, sweep.parts, rounding), constants)
+        grid, shape = (blocks(lines.outputs, together), 1), (together, 32 * MERGING_WARPS // together)
+        merge = Launch(_merge_parts, grid, MERGING_WARPS, (lines, sweep.parts, rounding), (*options, *shape))
         merging = allocator((lines.outputs, 3, sweep.parts), torch.float64), merge
     return Plan(allocator(params.shape, getattr(torch, params.dtype)), sweeping, merging)
 

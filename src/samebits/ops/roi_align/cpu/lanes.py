@@ -95,7 +95,7 @@ def new_tile(bins: View, counts: tuple[int, int], channels: int, like: np.ndarra
 
 
 @inlined
-def bins_of(bins: View, row: int, counts: tuple[int, int], tile: np.ndarray) -> View:
+def bins_of(bins: View, row: int, counts: tuple[int, int], tile: np.ndarray) -> Any:
     """Those of a region, in the tile if there is one."""
     if len(tile):
         return np.int64(tile.ctypes.data), counts[1] * tile.strides[0], tile.strides[0], tile.itemsize
@@ -114,7 +114,7 @@ def move_tile(tile: np.ndarray, bins: View, row: int, channels: int, fills: bool
 
 
 @helper
-def _transpose(source: View, target: View, rows: int, columns: int, like: Any) -> None:
+def _transpose(source: Any, target: Any, rows: int, columns: int, like: Any) -> None:
     """Copy a matrix whose rows are dense, given as (address, stride between rows), to its transpose.
 
     It has at least `WIDTH` of each, and the last squares overlap the ones before.

@@ -25,9 +25,7 @@ from samebits.runtime.cuda.formulas import compiled
 from samebits.runtime.cuda.launch import Kernel, Launch, blocks
 
 HITS = 32
-REGIONS_AHEAD = 1
-TILE_WARPS = 4
-WRITING = 4, None
+REGIONS_AHEAD = 4  # whose loads are in flight together
 TILE_HEIGHT, TILE_WIDTH, REGIONS_AT_ONCE = 8, 16, 512
 
 # The words of scratch memory that count the contributions placed, and the long lists.
@@ -46,17 +44,16 @@ def listing_launches(sampling: SamplingParams, part: Pass, float64: bool) -> tup
         Launch(
             _reserve_places,
             (tiles, 1),
-            TILE_WARPS,
+            4,
             (sections, window, chunk.regions, sampling.height, sampling.width),
             (TILE_HEIGHT, TILE_WIDTH, REGIONS_AT_ONCE, REGIONS_AHEAD, contribution_plan.LONG_LIST),
         ),
         Launch(
             _write_contributions,
             (chunk.regions, blocks(2 * (chunk.y_end - chunk.y_start), HITS)),
-            WRITING[0],
+            4,
             (sections, sampling, chunk, window),
             (float64, contribution_plan.divides(sampling), HITS),
-            WRITING[1],
         ),
     )
 

@@ -16,7 +16,7 @@ MAX_SAMPLES = 1024  # of all regions. Where they are tiny, one pixel walks throu
 PIXELS, CHANNELS, WARPS, REGISTERS = 128, 16, 4, 96  # of a tile
 PROGRAMS = 660  # as many as an H100 holds. Each goes through many tiles, and reads the regions for few
 
-_PAST_ALL_ROWS = tl.constexpr(2**36)
+_PAST_ALL = tl.constexpr(2**36)
 _position, _taps = map(compiled, (formulas.position, formulas.taps))
 
 
@@ -57,31 +57,24 @@ def _bins_that_hit(axis: tl.tuple, bins: tl.tensor, own: tl.tensor, pixels: tl.t
 
 
 @triton.jit
-def _rows_hit(
-    boxes: tl.tensor,
-    sampling: tl.tuple,
-    regions: tl.tensor,
-    band: tl.tuple,
-    FLOAT64: tl.constexpr,
-    LANES: tl.constexpr,
+def _reach(
+    regions: tl.tuple, band: tl.tuple, DOWN: tl.constexpr, FLOAT64: tl.constexpr, LANES: tl.constexpr
 ) -> tl.tuple:
-    """The first and the last row of the samples that hit a `band` of rows. Rows count through all images."""
-    ratio, per_region = sampling.ratio.to(tl.int32), (sampling.bins_y * sampling.ratio).to(tl.int32)
-    count, last = regions.to(tl.int32) * per_region, tl.full((LANES,), -1, tl.int64)
-    first = last + _PAST_ALL_ROWS
-    for start in range(0, count, LANES):
+    """The first and last row or column of the samples that hit a `band`. Rows count through all images."""
+    boxes, count, sampling = regions
+    ratio, size = sampling.ratio.to(tl.int32), sampling.height if DOWN else sampling.width
+    per_region = (sampling.bins_y if DOWN else sampling.bins_x).to(tl.int32) * ratio
+    first, last = tl.full((LANES,), _PAST_ALL, tl.int64), tl.full((LANES,), -1, tl.int64)
+    for start in range(0, count * per_region, LANES):
         index = start + tl.arange(0, LANES)
-        _, good, image, down, _ = read_region(
-            boxes, index // per_region, index < count, sampling, ratio, FLOAT64
-        )
-        place = _position(down, index % per_region // ratio, index % ratio)
-        inside, low, high, _, _ = _taps(place, sampling.height.to(tl.int32))
-        top, bottom = image * sampling.height + low, image * sampling.height + high
-        hits = good & inside & (bottom >= band[0]) & (top <= band[1])
-        first, last = (
-            tl.where(hits & (top < first), top, first),
-            tl.where(hits & (bottom > last), bottom, last),
-        )
+        row = index // per_region
+        _, good, image, down, across = read_region(boxes, row, row < count, sampling, ratio, FLOAT64)
+        place = _position(down if DOWN else across, index % per_region // ratio, index % ratio)
+        inside, low, high, _, _ = _taps(place, size.to(tl.int32))
+        origin = image * size * DOWN
+        hits = good & inside & (origin + high >= band[0]) & (origin + low <= band[1])
+        first = tl.where(hits, tl.minimum(origin + low, first), first)
+        last = tl.where(hits, tl.maximum(origin + high, last), last)
     return tl.min(first), tl.max(last)
 
 
@@ -132,36 +125,38 @@ def _fill_and_add(
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
-    """Channels count fastest, so that the tiles with sums to make are spread over the programs."""
-    plane, width = sampling.height * sampling.width, sampling.width.to(tl.int32)
-    groups, tiles = tl.cdiv(channels, CHANNELS).to(tl.int32), tl.cdiv(plane, PIXELS).to(tl.int32)
-    reach = _rows_hit(boxes, sampling, regions, (0, _PAST_ALL_ROWS), FLOAT64, PIXELS)
+    """Pixels count fastest, so that some programs are always writing zeros while others make sums."""
+    plane, width, ratio = sampling.height * sampling.width, sampling.width, sampling.ratio.to(tl.int32)
+    tiles, given = tl.cdiv(plane, PIXELS), (boxes, regions.to(tl.int32), sampling)
+    top, bottom = _reach(given, (0, _PAST_ALL), True, FLOAT64, PIXELS)
+    left, right = _reach(given, (0, _PAST_ALL), False, FLOAT64, PIXELS)
     for number in range(tl.program_id(0), all_tiles, tl.num_programs(0)):
-        image, first = number // groups // tiles, (number // groups % tiles).to(tl.int64) * PIXELS
-        channel = (number % groups).to(tl.int32) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-        start, total = (
-            image * plane + first,
-            tl.zeros((PIXELS, CHANNELS), tl.float64 if FLOAT64 else tl.float32),
+        image, first = number // tiles % sampling.images, number % tiles * PIXELS
+        group = (number // tiles // sampling.images).to(tl.int32)
+        pixel, channel = (
+            first + tl.arange(0, PIXELS)[:, None],
+            group * CHANNELS + tl.arange(0, CHANNELS)[None, :],
         )
-        if (start + PIXELS > reach[0] * width) & (start < (reach[1] + 1) * width):
-            top, along = (first // width).to(tl.int32), (first % width).to(tl.int32) + tl.arange(0, PIXELS)
-            band = start // width, (start + PIXELS - 1) // width
-            if _rows_hit(boxes, sampling, regions, band, FLOAT64, PIXELS)[1] >= 0:
-                y, x, ratio = (
-                    top + along[:, None] // width,
-                    along[:, None] % width,
-                    sampling.ratio.to(tl.int32),
-                )
-                for region in range(regions.to(tl.int32)):
-                    row = tl.full((), 0, tl.int32) + region
-                    _, good, own_image, down, across = read_region(
-                        boxes, row, row >= 0, sampling, ratio, FLOAT64
-                    )
-                    if good & (own_image == image):
-                        gradients = grad + region * strides[0], strides, channel, channel < channels
-                        total = _add_region(total, gradients, (down, across), y, x, sampling)
-        pixel = first + tl.arange(0, PIXELS)[:, None]
         rows = result + image * plane * channels + (pixel * channels if CHANNELS_LAST else pixel)
         columns = channel if CHANNELS_LAST else channel * plane
-        addresses, mask = tile_at(rows, columns, pixel < plane, channel < channels, CHANNELS_LAST, False)
-        write_number(addresses, total, mask)
+        start, column = image * plane + first, first % width
+        is_hit = (start + PIXELS > top * width) & (start < (bottom + 1) * width)
+        is_hit &= column + PIXELS > tl.where(column <= right, left, left + width)
+        if is_hit & (regions > 1):
+            band = start // width, (start + PIXELS - 1) // width
+            is_hit = _reach(given, band, True, FLOAT64, PIXELS)[1] >= 0
+        if is_hit:
+            along = column.to(tl.int32) + tl.arange(0, PIXELS)[:, None]
+            y, x = (first // width).to(tl.int32) + along // width.to(tl.int32), along % width.to(tl.int32)
+            total = tl.zeros((PIXELS, CHANNELS), tl.float64 if FLOAT64 else tl.float32)
+            for region in range(regions.to(tl.int32)):
+                row = tl.full((), 0, tl.int32) + region
+                _, good, own, down, across = read_region(boxes, row, row >= 0, sampling, ratio, FLOAT64)
+                if good & (own == image):
+                    gradients = grad + region * strides[0], strides, channel, channel < channels
+                    total = _add_region(total, gradients, (down, across), y, x, sampling)
+            addresses, mask = tile_at(rows, columns, pixel < plane, channel < channels, CHANNELS_LAST, False)
+            write_number(addresses, total, mask)
+        else:
+            addresses, mask = tile_at(rows, columns, pixel < plane, channel < channels, CHANNELS_LAST, False)
+            tl.store(addresses, 0.0, mask)

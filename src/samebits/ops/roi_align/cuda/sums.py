@@ -13,7 +13,7 @@ from samebits.ops.roi_align.params import Shape
 from samebits.runtime.cuda.indices import reciprocal, split
 from samebits.runtime.cuda.inputs import read_number
 from samebits.runtime.cuda.lanes import prefetch
-from samebits.runtime.cuda.launch import Kernel, Launch, blocks
+from samebits.runtime.cuda.launch import Integers, Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_number, write_tile
 from samebits.runtime.cuda.scalars import from_bits, to_bits
 from samebits.runtime.cuda.vectors import aligned, multiple, vector_width
@@ -24,10 +24,11 @@ from samebits.runtime.cuda.vectors import aligned, multiple, vector_width
 # 154 µs.
 PACKED_TILES = ((1, 256, 2, 1), (8, 128, 2, 4), (16, 32, 4, 4), (64, 4, 4, 2))
 PLANAR_TILES = ((8, 256, 2, 8), (16, 64, 2, 4), (16, 32, 4, 4), (64, 4, 4, 2))
-LONG_TILE = 1, 128, 32, 4  # 200,704 contributions take 4.2 ms; loading 16 ahead, 6.5 ms; loading 64, 4.7 ms
+LONG_TILE = 1, 128, 32, 4  # loading 16 ahead takes half as long again, and 64 a tenth longer
 LONG_PROGRAMS = 528
 SHORT_REGISTERS = 64
-FAR = 128, False
+
+_FAR = tl.constexpr(128)  # contributions ahead, a long list asks the cache for its values
 
 
 class Lists(NamedTuple):
@@ -79,7 +80,7 @@ def summing_launches(
             break
     tiles = blocks(pixels, tile[0])
     target = Target(start, pixels, plane * channels, plane, channels, tiles, reciprocal(tiles), skipped)
-    integers = lists, target, *to_bits(1 / max(sampling.ratio, 1) ** 2)
+    integers: Integers = lists, target, *to_bits(1 / max(sampling.ratio, 1) ** 2)
     grid, read = (window.images * tiles, blocks(channels, tile[1])), vector_width(bins_are_aligned, channels)
     write = read if channels_last else vector_width(True, start, pixels, plane)
     constants = *options, read, write, channels % tile[1] == 0, *tile[:3]
@@ -96,7 +97,7 @@ def summing_launches(
     grid = min(contributions // long_list, LONG_PROGRAMS), blocks(channels, LONG_TILE[1])
     return [
         short,
-        Launch(_add_long_lists, grid, LONG_TILE[3], integers, (*options, *LONG_TILE[1:3], *FAR), 168),
+        Launch(_add_long_lists, grid, LONG_TILE[3], integers, (*options, *LONG_TILE[1:3]), 168),
     ]
 
 
@@ -107,14 +108,6 @@ def _load_run(values: tl.tensor, left: tl.tensor, other: tl.constexpr, AHEAD: tl
     for i in tl.static_range(AHEAD):
         value = tl.load(values + i) if left is None else tl.load(values + i, left > i, other)
         run += (value,)
-    return run
-
-
-@triton.jit
-def _spread(values: tl.tensor, AHEAD: tl.constexpr) -> tl.tuple:
-    run: tl.tuple = ()
-    for i in tl.static_range(AHEAD):
-        run += (tl.gather(values, tl.full(values.shape, i, tl.int32), 0),)
     return run
 
 
@@ -254,8 +247,6 @@ def _add_long_lists(
     RESUMES: tl.constexpr,
     CHANNELS: tl.constexpr,
     AHEAD: tl.constexpr,
-    FAR: tl.constexpr,
-    SHUFFLE: tl.constexpr,
 ) -> None:
     """A thread has one channel of one pixel, which leaves it the registers to load far ahead."""
     words, pixels, channels = words_of(scratch), target.pixels.to(tl.int32), target.channels.to(tl.int32)
@@ -271,34 +262,17 @@ def _add_long_lists(
             total = tl.load(totals + first + row + columns, channel < channels, 0.0)
         lists, whole = _open_lists(scratch, sections, start, FLOAT64), length - length % AHEAD
         lane = tl.arange(0, CHANNELS) % AHEAD
-        far = tl.load(lists[0] + lane)
-        if SHUFFLE:
-            own_rows, own_weights = tl.load(lists[0] + lane), tl.load(lists[1] + lane)
-        else:
-            rows = _load_run(lists[0], None, 0, AHEAD)
+        rows, far_row = _load_run(lists[0], None, 0, AHEAD), tl.load(lists[0] + lane)
         for done in range(0, whole, AHEAD):
-            if SHUFFLE:
-                values = _load_gradients(gradients, _spread(own_rows, AHEAD), None, AHEAD)
-                weights = _spread(own_weights, AHEAD)
-                divisors = weights
-                own_rows, own_weights = (
-                    tl.load(lists[0] + done + AHEAD + lane),
-                    tl.load(lists[1] + done + AHEAD + lane),
-                )
-            else:
-                values = _load_gradients(
-                    gradients, _load_run(lists[0] + done, None, 0, AHEAD) if FAR else rows, None, AHEAD
-                )
-                weights = _load_run(lists[1] + done, None, 0.0, AHEAD)
-                divisors = _load_run(lists[2] + done, None, 1, AHEAD) if DIVIDES else weights
-                if not FAR:
-                    rows = _load_run(lists[0] + done + AHEAD, None, 0, AHEAD)
-            if FAR:
-                prefetch(gradients[0] + far.to(tl.int64) * channels)
-                ahead = tl.minimum(done + FAR + lane, length - 1)
-                far = tl.load(lists[0] + ahead)
-                prefetch(lists[1] + ahead)
-                prefetch(lists[0] + tl.minimum(ahead + FAR, length - 1))
+            values = _load_gradients(gradients, rows, None, AHEAD)
+            weights = _load_run(lists[1] + done, None, 0.0, AHEAD)
+            divisors = _load_run(lists[2] + done, None, 1, AHEAD) if DIVIDES else weights
+            rows = _load_run(lists[0] + done + AHEAD, None, 0, AHEAD)
+            prefetch(gradients[0] + far_row.to(tl.int64) * channels)
+            far = tl.minimum(lane + done + _FAR, length - 1)
+            far_row = tl.load(lists[0] + far)
+            prefetch(lists[1] + far)
+            prefetch(lists[0] + tl.minimum(far + _FAR, length - 1))
             total = _add_run(total, values, weights, divisors, inverse, DIVIDES)
         lists = _open_lists(scratch, sections, start + whole, FLOAT64)
         total = _add_lists(total, gradients, lists, length - whole, length - whole, inverse, DIVIDES, 4)

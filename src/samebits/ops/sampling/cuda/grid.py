@@ -130,37 +130,27 @@ def _sample(
     )
     if not NEAREST:
         left += side
-    own = (
-        x
-        + offset(image, source.image_stride)
-        + offset(top, source.row_stride)
-        + offset(left, source.column_stride)
-    )
+    own = x + offset(image, source.image_stride) + offset(top, source.row_stride)
+    own += offset(left, source.column_stride)
     is_column = is_pixel & is_below(left, source.width)
-    rows = is_column & is_below(top, source.height), is_column & is_below(top + 1, source.height)
-    results: tl.tuple = ()
+    has_upper, has_lower = (
+        is_column & is_below(top, source.height),
+        is_column & is_below(top + 1, source.height),
+    )
+    uppers: tl.tuple = ()
+    lowers: tl.tuple = ()
+    for number in tl.static_range(0, CHANNELS, 1 + NEAREST):
+        channel = tl.minimum(first + number + (side if NEAREST else 0), narrow(tiles.channels) - 1)
+        plane = own + offset(channel, source.channel_stride)
+        uppers += (read_number(plane, has_upper),)
+        if not NEAREST:
+            lowers += (read_number(plane + source.row_stride, has_lower),)
     for pair in tl.static_range(0, CHANNELS, 2):
         if NEAREST:
-            channel = tl.minimum(first + pair + side, narrow(tiles.channels) - 1)
-            value = read_number(own + offset(channel, source.channel_stride), rows[0])
-            results += (tl.where((along == along) & (down == down), value, float("nan")),)
+            value = tl.where((along == along) & (down == down), uppers[pair // 2], float("nan"))
         else:
-            blends: tl.tuple = ()
-            for i in tl.static_range(2):
-                values: tl.tuple = ()
-                for j in tl.static_range(2):
-                    channel = tl.minimum(first + pair + j, narrow(tiles.channels) - 1)
-                    values += (
-                        read_number(
-                            own + (offset(channel, source.channel_stride) + i * source.row_stride), rows[i]
-                        ),
-                    )
-                blends += (values,)
-            results += (blends,)
-    for pair in tl.static_range(0, CHANNELS, 2):
-        value = results[pair // 2]
-        if not NEAREST:
-            upper, lower = swapped(side, value[0][0], value[0][1]), swapped(side, value[1][0], value[1][1])
+            upper = swapped(side, uppers[pair], uppers[pair + 1])
+            lower = swapped(side, lowers[pair], lowers[pair + 1])
             value = _blended(_blended(upper[0], upper[1], along), _blended(lower[0], lower[1], along), down)
         channel = first + pair + side
         at = offset(image, target.image_stride) + offset(channel, target.channel_stride) + pixel
