@@ -21,7 +21,7 @@ from samebits.runtime.cpu import atomics, bit_sets, memory, threads
 from samebits.runtime.cpu.jit import helper, inlined, kernel
 from samebits.runtime.cpu.radix import ROW_BITS, ROW_MASK, by_key
 
-MIN_BOXES = 5000
+MIN_BOXES = 8000  # about where rounds begin to pay, on one thread too
 TILE, LARGEST_TILE = 1536, 12_288
 BEST, SIFTED = 2048, 3072
 SAMPLE, PILED = 256, 200  # boxes pile up if a sample of so many keeps fewer than this
