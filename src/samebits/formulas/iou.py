@@ -38,9 +38,13 @@ def intersection_of(a: Value, b: Value) -> Value:
     return width * (minimum(a[3], b[3]) - maximum(a[1], b[1]))
 
 
+def union_of(a: Value, b: Value, intersection: Value) -> Value:
+    return (a[4] + b[4]) - intersection
+
+
 def intersection_and_union(a: Value, b: Value) -> Value:
     intersection = intersection_of(a, b)  # rounded before the subtraction: no device may fuse the two
-    return intersection, (a[4] + b[4]) - intersection
+    return intersection, union_of(a, b, intersection)
 
 
 def iou(a: Value, b: Value) -> Value:
@@ -53,10 +57,6 @@ def ratio(part: Value, whole: Value) -> Value:
     """Their quotient, or +0 unless both are positive and it is a number."""
     quotient = divide_where((part > 0.0) & (whole > 0.0), part, whole)
     return where(quotient > 0.0, quotient, 0.0)
-
-
-def union_of(a: Value, b: Value, intersection: Value) -> Value:
-    return (a[4] + b[4]) - intersection
 
 
 def smaller_of(a: Value, b: Value) -> Value:

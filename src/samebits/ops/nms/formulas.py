@@ -18,7 +18,7 @@ IOU, IOS, PIXEL_IOU = range(3)
 
 def from_pixels(x1: Value, y1: Value, x2: Value, y2: Value) -> Value:
     area = ((x2 - x1) + convert(1, x1)) * ((y2 - y1) + convert(1, x1))
-    return x1, y1, x2, y2, nan_unless(area > float("-inf"), area)  # that value marks suppressed boxes
+    return x1, y1, x2, y2, nan_unless(area > float("-inf"), area)  # such a box overlaps nothing
 
 
 def intersection_and_smaller(a: Value, b: Value) -> Value:
@@ -29,7 +29,7 @@ def pixel_intersection_and_union(a: Value, b: Value) -> Value:
     width = maximum((minimum(a[2], b[2]) - maximum(a[0], b[0])) + convert(1, b[0]), 0.0)
     height = maximum((minimum(a[3], b[3]) - maximum(a[1], b[1])) + convert(1, b[0]), 0.0)
     intersection = width * height
-    return intersection, (a[4] + b[4]) - intersection
+    return intersection, union_of(a, b, intersection)
 
 
 def suppresses(a: Value, b: Value, threshold: Value) -> Value:

@@ -1,6 +1,5 @@
 """Which boxes of a table a kept box suppresses, inside kernels."""
 
-import math
 from typing import Any
 
 from samebits.formulas import iou
@@ -11,8 +10,6 @@ from samebits.ops.nms.formulas import IOS, IOU, PIXEL_IOU
 from samebits.runtime.cpu import simd
 from samebits.runtime.cpu.formulas import compiled
 from samebits.runtime.cpu.jit import inlined
-
-SUPPRESSED = -math.inf  # stands in for the area, which no box has negative
 
 _parts, _by_ios, _by_pixels = map(
     compiled, (iou.intersection_and_union, formulas.suppresses_by_ios, formulas.suppresses_by_pixels)
