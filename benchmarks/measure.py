@@ -16,7 +16,7 @@ from benchmarks.case import Call, Case, Growth
 from samebits.check.fingerprints import digest
 
 _TURNS = 10
-_SECONDS_PER_TURN = {"cpu": 0.03, "cuda": 0.01}
+_SECONDS_PER_TURN = {"cpu": 0.03, "cuda": 0.005}
 _SECONDS_TOO_SLOW_TO_REPEAT = {"cpu": 1.5, "cuda": 0.1}
 
 _FIRST_CALL = """

@@ -22,12 +22,12 @@ def random_shape(name, chance, longest):
     return chance.choice([1, 1, 1, 2, 3]), *sides
 
 
-def differing_shapes(name, calls, seed, longest, device="cuda", is_small=False):
-    """Those at which the mode or `compile`, on `device`, does not give the bytes of the mode on the CPU."""
+def outcomes(name, calls, seed, longest, device="cuda", is_small=False):
+    """A call's shape, its detections, and whether the mode and `compile` on `device` give the CPU's bytes."""
     chance, detector = random.Random(f"{name} {seed}"), DETECTORS[name]
     there, here = detector.model(is_small, device), detector.build(is_small).eval()
     here.load_state_dict(there.state_dict())
-    fast, differing, detections = samebits.torch.compile(there), [], 0
+    fast = samebits.torch.compile(there)
     for call in range(calls):
         shape = random_shape(name, chance, longest)
         if hasattr(here, "transform"):  # or torchvision would bring every image to 800 pixels
@@ -35,14 +35,16 @@ def differing_shapes(name, calls, seed, longest, device="cuda", is_small=False):
         given = images(*shape).roll(call, 3)
         expected, given = in_mode(here, given), given.to(device)
         found = [in_mode(there, given), *(fast(given) for _ in range(_CALLS_TO_A_HEAD_START))]
-        detections += sum(len(each["boxes"]) for each in expected)
-        if set(map(digest, found)) != {digest(expected)}:
-            differing.append(shape)
-    return differing, detections
+        yield (
+            shape,
+            sum(len(each["boxes"]) for each in expected),
+            set(map(digest, found)) == {digest(expected)},
+        )
 
 
 def _run(job):
-    return job[0], *differing_shapes(*job)
+    found = list(outcomes(*job))
+    return job[0], [shape for shape, _, is_same in found if not is_same], sum(each[1] for each in found)
 
 
 def main(

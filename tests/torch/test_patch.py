@@ -20,7 +20,7 @@ from samebits.core.options import ROTATED_FORMATS
 from samebits.ops.box_iou.rotated_samples import clustered, hard_boxes, in_format
 from samebits.runtime.entry import PUBLIC
 from samebits.torch import patch_torchvision
-from tests.devices import as_numpy, assert_same_bytes, family_module, needs_gpu, run_python
+from tests.devices import as_numpy, assert_same_bytes, family_module, forget_plans, needs_gpu, run_python
 from tests.torch.test_ops import Calling
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -53,6 +53,11 @@ def kernels(monkeypatch):
     def counting(name, kernel):
         return lambda *arguments: counts.update([name]) or kernel(*arguments)
 
+    # The quick ways go around those functions, as does a replay from an earlier test.
+    monkeypatch.setattr(family_module("nms.api"), "_directly", lambda *_: None)
+    if torch.cuda.is_available():
+        monkeypatch.setattr(family_module("nms.cuda.shortcut"), "_select", lambda *_: None)
+    forget_plans()
     for device in ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",):
         for name in ("nms", "box_iou", "roi_align", "roi_align_backward"):
             backend = family_module(f"{name.removesuffix('_backward')}.{device}.backend")

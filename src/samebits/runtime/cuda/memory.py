@@ -13,14 +13,15 @@ _EMPTY = -1
 _LOOKS = range(600)  # about as long as a small call's kernels take
 
 
-def clear_start(words: torch.Tensor, count: int) -> None:
-    """Zero the first `count` of some int64 words."""
-    if INTERPRETED or (device := words.get_device()) != driver.current_device():
-        words[:count].zero_()
+def clear_start(tensor: torch.Tensor, count: int) -> None:
+    """Zero the first `count` values of a contiguous tensor."""
+    if INTERPRETED or (device := tensor.get_device()) != driver.current_device():
+        tensor.view(-1)[:count].zero_()
         return
-    driver.clear(device, 8 * count, words.data_ptr())
+    clear = functools.partial(driver.clear, device, count * tensor.element_size())
+    clear(tensor.data_ptr())
     if WATCHER.recording is not None:
-        WATCHER.recording.launched([words], functools.partial(driver.clear, device, 8 * count))
+        WATCHER.recording.launched([tensor], clear)
 
 
 def read_count(counts: torch.Tensor, place: int) -> int:

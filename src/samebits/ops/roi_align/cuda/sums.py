@@ -24,9 +24,9 @@ from samebits.runtime.cuda.vectors import aligned, multiple, vector_width
 # 154 µs.
 PACKED_TILES = ((1, 256, 2, 1), (8, 128, 2, 4), (16, 32, 4, 4), (64, 4, 4, 2))
 PLANAR_TILES = ((8, 256, 2, 8), (16, 64, 2, 4), (16, 32, 4, 4), (64, 4, 4, 2))
-LONG_TILE = 1, 128, 32, 4  # loading 16 ahead takes half as long again, and 64 a tenth longer
+LONG_TILE = 1, 128, 64, 4
 LONG_PROGRAMS = 528
-SHORT_REGISTERS = 64
+SHORT_REGISTERS, LONG_REGISTERS = 64, 255
 
 _FAR = tl.constexpr(128)  # contributions ahead, a long list asks the cache for its values
 
@@ -97,7 +97,7 @@ def summing_launches(
     grid = min(contributions // long_list, LONG_PROGRAMS), blocks(channels, LONG_TILE[1])
     return [
         short,
-        Launch(_add_long_lists, grid, LONG_TILE[3], integers, (*options, *LONG_TILE[1:3]), 168),
+        Launch(_add_long_lists, grid, LONG_TILE[3], integers, (*options, *LONG_TILE[1:3]), LONG_REGISTERS),
     ]
 
 
@@ -232,6 +232,28 @@ def _add_short_lists(
     write_tile(aligned(result, first, WRITE) + rows, columns, total, mask, WRITE == 1 and not CHANNELS_LAST)
 
 
+@triton.jit
+def _row_of(gradients: tl.tuple, own_bin: tl.tensor) -> tl.tensor:
+    """In bytes, an address takes one instruction and not four."""
+    first_bin, channels = gradients
+    pitch = (
+        (channels * (first_bin.dtype.scalar.element_ty.primitive_bitwidth // 8)).to(tl.uint32).to(tl.int64)
+    )
+    return (first_bin.to(tl.int64) + own_bin.to(tl.uint32).to(tl.int64) * pitch).to(first_bin.dtype.scalar)
+
+
+@triton.jit
+def _prefetch_lists(lists: tl.tuple, places: tl.tensor, length: tl.tensor, AHEAD: tl.constexpr) -> tl.tuple:
+    """The bins of a step that is far ahead, a lane for each. Its weights and later bins are asked for."""
+    bins: tl.tuple = ()
+    for first in tl.static_range(0, AHEAD, 32):
+        own = tl.minimum(places + first, length - 1)
+        bins += (tl.load(lists[0] + own),)
+        prefetch(lists[1] + own)
+        prefetch(lists[0] + tl.minimum(own + _FAR, length - 1))
+    return bins
+
+
 @Kernel
 def _add_long_lists(
     result: tl.tensor,
@@ -252,7 +274,7 @@ def _add_long_lists(
     words, pixels, channels = words_of(scratch), target.pixels.to(tl.int32), target.channels.to(tl.int32)
     channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)
     gradients = bins - target.skipped + channel % channels, channels
-    inverse = from_bits(inverse, FLOAT64)
+    inverse, lane = from_bits(inverse, FLOAT64), tl.arange(0, CHANNELS) % 32
     for slot in range(tl.program_id(0), tl.load(words + LONG_LISTS), tl.num_programs(0)):
         pixel = tl.load(words + sections.long_lists + slot)
         start, length = tl.load(words + sections.starts + pixel), tl.load(words + sections.lengths + pixel)
@@ -261,18 +283,19 @@ def _add_long_lists(
         if RESUMES:
             total = tl.load(totals + first + row + columns, channel < channels, 0.0)
         lists, whole = _open_lists(scratch, sections, start, FLOAT64), length - length % AHEAD
-        lane = tl.arange(0, CHANNELS) % AHEAD
-        rows, far_row = _load_run(lists[0], None, 0, AHEAD), tl.load(lists[0] + lane)
+        far_bins = _prefetch_lists(lists, lane, length, AHEAD)
         for done in range(0, whole, AHEAD):
-            values = _load_gradients(gradients, rows, None, AHEAD)
-            weights = _load_run(lists[1] + done, None, 0.0, AHEAD)
+            own_bins, weights = (
+                _load_run(lists[0] + done, None, 0, AHEAD),
+                _load_run(lists[1] + done, None, 0.0, AHEAD),
+            )
             divisors = _load_run(lists[2] + done, None, 1, AHEAD) if DIVIDES else weights
-            rows = _load_run(lists[0] + done + AHEAD, None, 0, AHEAD)
-            prefetch(gradients[0] + far_row.to(tl.int64) * channels)
-            far = tl.minimum(lane + done + _FAR, length - 1)
-            far_row = tl.load(lists[0] + far)
-            prefetch(lists[1] + far)
-            prefetch(lists[0] + tl.minimum(far + _FAR, length - 1))
+            values: tl.tuple = ()
+            for i in tl.static_range(AHEAD):
+                values += (read_number(_row_of(gradients, own_bins[i]), True),)
+            for i in tl.static_range(len(far_bins)):
+                prefetch(_row_of(gradients, far_bins[i]))
+            far_bins = _prefetch_lists(lists, lane + done + _FAR, length, AHEAD)
             total = _add_run(total, values, weights, divisors, inverse, DIVIDES)
         lists = _open_lists(scratch, sections, start + whole, FLOAT64)
         total = _add_lists(total, gradients, lists, length - whole, length - whole, inverse, DIVIDES, 4)
