@@ -1,7 +1,8 @@
-"""Raises `KeyboardInterrupt` where Python could: as a function starts, and after a call of C."""
+"""Calls the handler of Ctrl-C where Python could: as a function starts, and after a call of C."""
 
 import inspect
 import itertools
+import signal
 import sys
 
 _COROUTINES = inspect.CO_GENERATOR | inspect.CO_COROUTINE
@@ -16,9 +17,10 @@ def interrupted(call, moment, counts=lambda code: True):
         is_start = event == "call" and not frame.f_code.co_flags & _COROUTINES
         if (is_start or event == "c_return") and counts(frame.f_code) and next(moments) == moment:
             struck.append(True)
-            raise KeyboardInterrupt
+            signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
     hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     sys.setprofile(strike)
     try:
         call()
@@ -27,4 +29,5 @@ def interrupted(call, moment, counts=lambda code: True):
     finally:
         sys.setprofile(None)
         sys.unraisablehook = hook
+        assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
     return bool(struck)

@@ -130,6 +130,15 @@ def test_while_it_compiles(real_device, calls, step):
     assert moment > 10 * step
 
 
+def test_one_inside_a_fake_tensors_context_waits_for_the_next_instruction():
+    model, image = forked("cpu")
+    fast, leaving = samebits.torch.compile(model), torch._subclasses.FakeTensorMode.__exit__.__code__
+    before, results = state(), []
+    assert interrupted(lambda: results.append(fast(image)), 3, lambda code: code is leaving)
+    assert (state(), results) == (before, [])
+    assert torch.equal(fast(image), in_mode(model, image))
+
+
 @pytest.mark.full
 def test_during_the_first_entry():
     script = """

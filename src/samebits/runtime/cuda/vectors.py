@@ -58,3 +58,17 @@ def tile_at(
     if RUNS:
         mask = tl.max_constancy(mask, [1, 4] if AXIS else [4, 1])
     return addresses, mask
+
+
+@triton.jit
+def read_four(values: tl.tensor, first: tl.tensor) -> tl.tuple:
+    """With one instruction, if they are of 32 bits. `first` is a multiple of 4."""
+    if values.dtype.element_ty.primitive_bitwidth == 32:
+        addresses = tl.multiple_of(values + (first[:, None] + tl.arange(0, 4)[None, :]), [4, 16])
+        even, odd = tl.split(tl.reshape(tl.load(addresses), (first.shape[0], 2, 2)))
+        a, c = tl.split(even)
+        b, d = tl.split(odd)
+    else:
+        a, b = tl.load(values + first), tl.load(values + first + 1)
+        c, d = tl.load(values + first + 2), tl.load(values + first + 3)
+    return a, b, c, d

@@ -22,6 +22,7 @@ from torch.nn import Module
 from samebits.core.undoing import Undo, undoing
 from samebits.torch.compiled import dynamo_settings, running
 from samebits.torch.compiled.head_start import Habits, HeadStart
+from samebits.torch.compiled.holding import hold_interrupts
 from samebits.torch.compiled.nodes import UncapturedError
 from samebits.torch.compiled.program import Program
 from samebits.torch.mode import dispatch, kernels
@@ -160,6 +161,7 @@ def _trace(callback: Callable[..., Any], *args: Any) -> Any:
         print(f"samebits: compiling {name} for inputs like these...", file=sys.stderr, flush=True)
 
     def trace(undo: Undo) -> Any:
+        hold_interrupts(undo)
         dynamo_settings.apply(undo)
         return callback(*args)
 

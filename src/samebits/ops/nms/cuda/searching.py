@@ -12,6 +12,7 @@ from samebits.ops.nms.cuda.box_table import UPRIGHT, get
 from samebits.ops.nms.cuda.pairs import overlaps
 from samebits.ops.nms.cuda.rotated_pairs import suppresses
 from samebits.runtime.cuda.bit_sets import lowest_bit
+from samebits.runtime.cuda.vectors import read_four
 
 RANK_BITS = tl.constexpr(24)
 
@@ -24,26 +25,12 @@ def mark(marks: tl.tensor, form: tl.tuple, leaf: tl.tensor, value: tl.tensor, ma
 
 
 @triton.jit
-def _read_four(values: tl.tensor, first: tl.tensor) -> tl.tuple:
-    """With one instruction, if they are of 32 bits. `first` is a multiple of 4."""
-    if values.dtype.element_ty.primitive_bitwidth == 32:
-        addresses = tl.multiple_of(values + (first[:, None] + tl.arange(0, 4)[None, :]), [4, 16])
-        even, odd = tl.split(tl.reshape(tl.load(addresses), (first.shape[0], 2, 2)))
-        a, c = tl.split(even)
-        b, d = tl.split(odd)
-    else:
-        a, b = tl.load(values + first), tl.load(values + first + 1)
-        c, d = tl.load(values + first + 2), tl.load(values + first + 3)
-    return a, b, c, d
-
-
-@triton.jit
 def _near_children(search: tl.tuple, first: tl.tensor, bar: tl.tensor, METRIC: tl.constexpr) -> tl.tensor:
     """A set of the four nodes from `first`. One that does not exist has no mark."""
     nodes, marks, own, threshold = search
-    four, near = _read_four(marks, first), tl.zeros_like(first)
+    four, near = read_four(marks, first), tl.zeros_like(first)
     for child in tl.static_range(4):
-        node = _read_four(nodes, 8 * (first + child)) + _read_four(nodes, 8 * (first + child) + 4)
+        node = read_four(nodes, 8 * (first + child)) + read_four(nodes, 8 * (first + child) + 4)
         near |= ((four[child] < bar) & tree.may_suppress(node, own, threshold, METRIC)).to(tl.int32) << child
     return near
 

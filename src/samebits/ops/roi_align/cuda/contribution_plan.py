@@ -114,7 +114,12 @@ def _lay_out(chunk: Chunk, window: Window, sampling: SamplingParams, float64: bo
         contributions,
     )
     rest = pixels, pixels, contributions // LONG_LIST, 7 * chunk.regions, coordinates, coordinates
-    return Sections._make(itertools.accumulate((4, *by_contribution, *rest)))
+    return Sections._make(starts_of(4, *by_contribution, *rest))
+
+
+def starts_of(*sizes: int) -> Iterator[int]:
+    """Of the sections after the first, in words. Each is aligned for a load of four."""
+    return itertools.accumulate(4 * blocks(size, 4) for size in sizes)
 
 
 def windows(sampling: SamplingParams) -> list[Window]:

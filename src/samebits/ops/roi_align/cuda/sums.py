@@ -16,7 +16,7 @@ from samebits.runtime.cuda.lanes import prefetch
 from samebits.runtime.cuda.launch import Integers, Kernel, Launch, blocks
 from samebits.runtime.cuda.outputs import write_number, write_tile
 from samebits.runtime.cuda.scalars import from_bits, to_bits
-from samebits.runtime.cuda.vectors import aligned, multiple, vector_width
+from samebits.runtime.cuda.vectors import aligned, multiple, read_four, vector_width
 
 # A program's pixels, its channels, the contributions it loads ahead of adding them, and its warps: the first
 # whose channels the gradient more than half fills, or else the last. A program's pixels move in lockstep, so
@@ -233,6 +233,15 @@ def _add_short_lists(
 
 
 @triton.jit
+def _load_fours(values: tl.tensor, like: tl.tensor, AHEAD: tl.constexpr) -> tl.tuple:
+    """The same run for each thread. A warp's time goes by its number of loads."""
+    run: tl.tuple = ()
+    for i in tl.static_range(0, AHEAD, 4):
+        run += read_four(values + i, tl.zeros_like(like))
+    return run
+
+
+@triton.jit
 def _row_of(gradients: tl.tuple, own_bin: tl.tensor) -> tl.tensor:
     """In bytes, an address takes one instruction and not four."""
     first_bin, channels = gradients
@@ -282,14 +291,17 @@ def _add_long_lists(
         total = tl.zeros((CHANNELS,), tl.float64 if FLOAT64 else tl.float32)
         if RESUMES:
             total = tl.load(totals + first + row + columns, channel < channels, 0.0)
+        lists, head = _open_lists(scratch, sections, start, FLOAT64), -start & 3
+        total = _add_lists(total, gradients, lists, head, head, inverse, DIVIDES, 4)
+        start, length = start + head, length - head
         lists, whole = _open_lists(scratch, sections, start, FLOAT64), length - length % AHEAD
         far_bins = _prefetch_lists(lists, lane, length, AHEAD)
         for done in range(0, whole, AHEAD):
             own_bins, weights = (
-                _load_run(lists[0] + done, None, 0, AHEAD),
-                _load_run(lists[1] + done, None, 0.0, AHEAD),
+                _load_fours(lists[0] + done, lane, AHEAD),
+                _load_fours(lists[1] + done, lane, AHEAD),
             )
-            divisors = _load_run(lists[2] + done, None, 1, AHEAD) if DIVIDES else weights
+            divisors = _load_fours(lists[2] + done, lane, AHEAD) if DIVIDES else weights
             values: tl.tuple = ()
             for i in tl.static_range(AHEAD):
                 values += (read_number(_row_of(gradients, own_bins[i]), True),)

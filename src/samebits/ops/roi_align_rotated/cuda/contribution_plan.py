@@ -81,12 +81,11 @@ def _lay_out(samples: int, window: Window, sampling: SamplingParams, float64: bo
     contributions, pixels = 4 * samples, window.images * window.rows * sampling.width
     overshoot, divides = 2 * upright.LONG_LIST, upright.divides(sampling)  # loads run ahead of the adds
     cells = cells_of(window, sampling.width)
-    floats = 2 * samples << float64, contributions << float64  # at even words, for float64
+    floats = 2 * samples << float64, contributions << float64
     by_contribution = contributions + overshoot, contributions * divides
     by_sample = samples, samples, samples * divides, samples
     rest = cells, samples // CROWD, pixels, pixels, contributions // upright.LONG_LIST
-    sizes = 4, cells + cells % 2, *floats, *by_contribution, *by_sample, *rest
-    return Sections._make(itertools.accumulate(sizes))
+    return Sections._make(upright.starts_of(4, cells, *floats, *by_contribution, *by_sample, *rest))
 
 
 def measure(table: torch.Tensor, sampling: SamplingParams) -> torch.Tensor:
