@@ -1,5 +1,7 @@
 """The CPU's shortcuts, on both sides of each switch, never change a result."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ import samebits
 from samebits import reference
 from samebits.core.generator import Generator
 from samebits.ops.box_iou.rotated_samples import clustered
-from samebits.ops.nms.cpu import backend, curve
+from samebits.ops.nms.cpu import backend, cells, curve
 from samebits.ops.nms.formulas import PIXEL_IOU
 from samebits.ops.nms.params import EVERY_KEY, OverlapThreshold
 from samebits.runtime.cpu import simd
@@ -53,6 +55,32 @@ def test_a_search_misses_nothing_at_any_scale(seed, dtype, threshold, scales, of
     boxes, scores = draw.spoiled(boxes, 50) if spoil else boxes, draw.scores(250)
     expected = reference.nms(boxes, scores, threshold, metric=metric)
     assert_same_bytes(samebits.nms(boxes, scores, threshold, metric=metric), expected)
+
+
+@kernel
+def cells_among(samples, values):
+    cuts, found = cells.new_cuts(samples), np.empty(values.shape, np.float32)
+    for first in range(0, values.shape[1], simd.WIDTH):
+        simd.store(found, 0, first, cells.cells_of(cuts, 0, simd.load(values, 0, first)))
+    return found[0]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@np.errstate(all="ignore")
+def test_a_greater_value_never_has_a_lesser_cell(dtype):
+    draw, scales = (
+        Generator(1),
+        np.array([0, 1e-320, 1e-150, 1e-42, 1e-36, 1, 1e37, 1e45, 1e150, 1e307, np.inf]),
+    )
+    values = np.outer([*scales, *-scales], draw.uniform(1, 9, 8)).astype(dtype).reshape(1, -1)
+    for scale, offset, power, odd in itertools.product(
+        scales, [0, 1e15], [1, 41], [1, np.nan, np.inf, -np.inf]
+    ):
+        samples = ((draw.uniform(-1, 1, 1, 32) ** power + offset) * scale).astype(dtype)
+        samples[0, :3] *= odd
+        ordered = np.sort(np.nan_to_num(np.hstack([values, samples]), posinf=np.inf, neginf=-np.inf))
+        found = cells_among(samples, ordered).astype(int)
+        assert (np.diff([0, *found, cells.CELLS - 1]) >= 0).all(), (scale, offset, power, odd)
 
 
 @pytest.mark.usefixtures("each_search")

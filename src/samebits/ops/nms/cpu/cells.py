@@ -41,7 +41,8 @@ def new_cuts(samples: np.ndarray) -> np.ndarray:
             start, stop = ranked[count * stretch >> 3], ranked[min(count * (stretch + 1) >> 3, count - 1)]
             own[_STARTS + stretch], own[_SCALES + stretch] = start - ranked[0], WIDTH / (stop - start)
             is_even &= 3 * (stop - start) < length
-        own[_ORIGIN], own[_SCALE] = ranked[0], (CELLS - 2) / length if is_even else 0
+        # A scale that became 0 only in the lanes would give an endless value a lesser cell than all others.
+        own[_ORIGIN], own[_SCALE] = ranked[0], np.float32((CELLS - 2) / length if is_even else 0)
     return cuts
 
 
