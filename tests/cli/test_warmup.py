@@ -25,6 +25,8 @@ for dtype in ("f2", "f4", "f8"):
     draw = Generator(1)
     boxes, scores = draw.detections(50_000, dtype), draw.scores(50_000, dtype)
     samebits.batched_nms(boxes, scores, draw.integers(80, 50_000), 0.5)
+    samebits.nms(boxes, scores, 0.5), samebits.nms(boxes % 100, scores, 0.5)
+    samebits.nms(np.arange(30_000, dtype=dtype)[:, None] + np.int8([0, 0, 9, 9]), np.arange(30_000) % 99, 0.5)
     samebits.roi_align(np.ones((2, 64, 50, 50), dtype), draw.regions(500, 2, 50, 50), 7)
     samebits.reduce(draw.midpoint_rows(9, 9, dtype).T, 0)
 """

@@ -30,7 +30,7 @@ def fused(context, a, b, c):
 """
 FUSIONS = {
     "formulas/iou.py": (
-        "return intersection, (a[4] + b[4]) - intersection",
+        "return intersection, union_of(a, b, intersection)",
         "return intersection, fused(maximum(minimum(a[2], b[2]) - maximum(a[0], b[0]), 0.0), "
         "maximum(a[1], b[1]) - minimum(a[3], b[3]), a[4] + b[4])",
     ),

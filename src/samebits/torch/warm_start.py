@@ -8,6 +8,7 @@ import torch
 
 from samebits.core.errors import UnsupportedSetupError
 from samebits.core.gpus import why_unusable
+from samebits.ops.nms.samples import many_boxes
 from samebits.runtime.announcement import announcing
 from samebits.runtime.entry import EAGER
 from samebits.runtime.forking import load
@@ -24,11 +25,15 @@ def warm_start() -> None:
 
 
 def _call_on_the_cpu() -> None:
-    """16-bit floats share the kernels of float32."""
+    """16-bit floats are widened, and then share the kernels of float32."""
     boxes, scores = np.array([[0, 0, 2, 2], [1, 1, 3, 3]], "f4"), np.ones(2, "f4")
-    EAGER["nms"](boxes, scores, 0.5)
-    for labels in (scores.astype("i8"), scores):
-        EAGER["batched_nms"](boxes, scores, labels, 0.5)
+    for own in boxes, boxes.astype("f2"):  # only the first takes the shortcut
+        EAGER["nms"](own, scores, 0.5)
+        for labels in (scores.astype("i8"), scores):
+            EAGER["batched_nms"](own, scores, labels, 0.5)
+    for arrays in many_boxes():
+        EAGER["nms"](*arrays, 0.5)
+    EAGER["nms"](np.zeros((2**17, 4), "f2"), np.zeros(2**17, "f4"), 0.5, max_output=1)  # widened by threads
     EAGER["box_iou_backward"](EAGER["box_iou"](boxes, boxes), boxes, boxes, "xyxy")
     maps = np.ones((1, 64, 4, 4), "f4")
     EAGER["roi_align_backward"](EAGER["roi_align"](maps, boxes, 2), boxes, maps.shape)

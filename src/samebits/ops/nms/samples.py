@@ -159,9 +159,20 @@ def _audit(labelled: bool) -> Iterator[Sample]:
         yield Sample((boxes, scores, labels, iou) if labelled else (boxes, scores, iou), name=name)
 
 
+def many_boxes() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """With their scores, for each of the CPU's ways with large inputs: spread out, piled up, and sloped."""
+    draw, left = Generator(1), np.arange(13_000, dtype="f4")
+    yield draw.detections(66_000), draw.scores(66_000)
+    yield draw.detections(9000, per_object=900), draw.scores(9000)
+    yield np.stack([left, 0 * left, left + 4, 0 * left + 4], 1), left % 500
+
+
 def _warmup() -> Iterator[Sample]:
     draw = Generator(1)
     yield Sample((draw.detections(600), draw.scores(600), 0.5), {"max_output": 1})
+    yield from (Sample((*arrays, 0.5)) for arrays in many_boxes())
+    for fmt in "cxcywhr", "xyxyxyxy":
+        yield Sample((in_format(clustered(draw, 9000), fmt, "f4"), draw.scores(9000), 0.5), {"fmt": fmt})
 
 
 def _launches(labelled: bool, zeros: Zeros, box_type: str, score_type: str) -> Iterator[Sample]:
