@@ -22,7 +22,8 @@ def describe(device: str) -> dict[str, Any]:
     cpu_info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
     cpu = f"{model[1] if model else platform.machine()}, {get_num_threads()} threads"
-    installed = {package.name.lower(): package.version for package in metadata.distributions()}
+    packages = reversed([*metadata.distributions()])  # of two versions, the first on the path is in use
+    installed = {package.name.lower(): package.version for package in packages}
     versions = {name: installed[name] for name in sorted(installed) if name in _PACKAGES or "opencv" in name}
     return {
         "device": device,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import samebits
-from benchmarks import chart, compiled, detectors, frameworks, layers, report
+from benchmarks import chart, compiled, detectors, frameworks, layers, report, tenfold
 from tests.devices import run_python
 from tools import api_page, operations_page
 
@@ -113,6 +113,13 @@ def test_and_the_page_on_frameworks(device):
     run = json.loads((ROOT / "benchmarks" / "results" / f"frameworks-{device}.json").read_bytes())
     assert run["format_version"] == 1
     assert frameworks.table(run) in (ROOT / "docs" / "frameworks.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_and_the_page_on_growth(device):
+    run = json.loads((ROOT / "benchmarks" / "results" / f"tenfold-{device}.json").read_bytes())
+    assert run["format_version"] == 1
+    assert tenfold.table(run) in (ROOT / "docs" / "growth.md").read_text("utf-8")
 
 
 def test_the_page_of_operations_is_that_of_the_code():
