@@ -102,6 +102,17 @@ def test_float16_with_and_without_its_instructions(tune, has_float16, op):
         )
 
 
+@pytest.mark.parametrize(("length", "count"), [(1, 16), (3, 15), (3, 17), (5, 531), (16, 531), (17, 40)])
+def test_short_lines_whose_plain_sum_is_right_and_one_whose_is_not(length, count):
+    plain = Generator(3).numbers("u1", length, count).astype("f4") - 99
+    plain[:, 1], hard = -0.0, plain.copy()
+    hard[:3, -1] = np.float32([2**60, 2**-9, -(2**60)])[:length]
+    infinite = np.where(plain > 0, np.float32("inf"), np.float32("-inf"))
+    for src in plain, hard, infinite:
+        for matrix, dim in (src, 0), (src.T.copy(), 1):
+            assert_same_bytes(CPU.reduce(matrix, dim), reference.reduce(matrix, dim))
+
+
 def test_flush_to_zero_changes_nothing():
     src = Generator(7).numbers("f4", 9, 100) * np.float32(1e-41)
     expected = tuple(reference.reduce(src, 1, op) for op in ("sum", "min"))

@@ -17,6 +17,7 @@ from samebits.runtime.cpu.short_floats import HAS_FLOAT16
 
 BYTES_PER_THREAD = 200_000
 EXACT_VALUES_PER_THREAD = 100_000
+MAX_SHORT_LINE = 16
 
 
 class _Plan(NamedTuple):
@@ -56,10 +57,10 @@ def _plan(
     route = route_for(shape, strides, params.dim, params.method, params.op == "sum2", dtype)
     shares, number, outputs = shares_of(route, threads), _number_for(params), route.lines[0] * route.lines[2]
     finish = rounding.job_for(params, dtype, number)
-    plan, tasks = (
-        (route.lines, shares, route.folds, finish.words),
-        -(-outputs // shares.together) * shares.parts,
-    )
+    is_plain_sum = number == np.float32 and params.divisor == 1
+    are_short = is_plain_sum and route.lines[0] == shares.parts == 1 and route.lines[1] <= MAX_SHORT_LINE
+    plan = route.lines, shares, route.folds, finish.words, are_short
+    tasks = -(-outputs // shares.together) * shares.parts
     sweep = sweeping(route.accumulator, route.along)(plan, tasks, threads)
     channels = (*shape, 1)[2]
     order = (channels, outputs // channels) if route.swapped else params.shape

@@ -7,6 +7,7 @@ from typing import Any
 from samebits.ops.layers.cpu.arrays import set_entry
 from samebits.ops.reduce.cpu.accumulators import Accumulator
 from samebits.ops.reduce.cpu.lanes import without_first
+from samebits.ops.reduce.cpu.short_lines import WATCHED, sums_are_exact
 from samebits.ops.reduce.cpu.sweep_plan import PITCH, Lines, Shares
 from samebits.runtime.cpu import atomics, lane_tuples, memory, team
 from samebits.runtime.cpu.jit import helper, inlined
@@ -22,21 +23,26 @@ _ARGUMENTS, _STATES, _FOLDED, _TOTALS = 0, 64, 64 + 4 * PITCH, 64 + 7 * PITCH
 
 @functools.cache
 def sweeping(accumulator: Accumulator, along: bool) -> Callable[[Any, int, int], team.Job]:
-    """Its plan is the lines, their `Shares`, the folds, and the words of the job that rounds.
+    """Its plan is the lines, their `Shares`, the folds, the rounding job's words, and if lines are short.
 
     It takes the source, the result, two zeros, and room for the totals if lines are cut into parts. The first
     zero is the rounding's, and the second counts the parts that are done.
     """
     totals_of = _along(accumulator.along or accumulator) if along else _across(accumulator)
+    may_be_short = accumulator.take is WATCHED.take and not along
 
     def sweep(plan: Any, arrays: Any, index: int, scratch: int) -> None:
-        (lines, shares, folds, rounding), (source, values, status, parts) = plan, arrays[:4]
+        (lines, shares, folds, rounding, are_short), (source, values, status, parts) = plan, arrays[:4]
         (group, part), pitch = divmod(index, shares.parts), shares.pitch
         start, stop = lines[1] * part // shares.parts, lines[1] * (part + 1) // shares.parts
         own, totals = (lines[0], stop - start, *lines[2:]), parts or scratch + _TOTALS
         end = min((group + 1) * shares.together, lines[0] * lines[2])
         for first in range(group * shares.together, end, shares.at_once):
             count, table = min(shares.at_once, end - first), (totals + 3 * part * pitch, pitch)
+            if may_be_short and are_short:
+                are_short = sums_are_exact(source, lines, first, count, values)
+                if are_short:
+                    continue
             totals_of(source + start * lines[4], own, first, count, table, shares, folds, scratch)
             if not parts or atomics.add(status + 8, 1) == shares.parts - 1:
                 for place, each in enumerate((totals, pitch, shares.parts, first, values, status)):
