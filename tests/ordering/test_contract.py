@@ -1,11 +1,13 @@
 """The order of `topk` and `sort`, at every depth of merging."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from samebits.core.generator import Generator
 from samebits.ops.ordering import reference
-from tests.devices import GPU, assert_same_bytes
+from tests.devices import CPU, GPU, assert_same_bytes
 from tests.layers.calls import ones, refuses
 
 
@@ -41,6 +43,28 @@ def test_long_lines_are_sieved_by_groups(tune, dtype, largest):
     x = np.stack([Generator(1).scores(197), np.full(197, np.nan)], 1).astype(dtype)
     x[-2:, 0] = np.inf if largest else -np.inf
     assert_same_bytes(GPU.call("topk", x, 3, 0, largest), reference.topk(x, 3, 0, largest))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "u8"])
+@pytest.mark.parametrize("way", ["inserted", "listed", "in piles"])
+def test_each_way_on_the_cpu(monkeypatch, tune, dtype, way):
+    monkeypatch.setattr("samebits.thread_limit._chosen", 3)
+    inserted, room = {"inserted": (999, 999), "listed": (0, 999), "in piles": (0, 0)}[way]
+    tune("ordering.cpu.backend", MAX_INSERTED=inserted, MIN_ROOM=0, MAX_ROOM=room, VALUES_PER_THREAD=1)
+    tune("ordering.cpu.piles", VALUES_PER_PILE=20)
+    random = np.random.default_rng(4)
+    any_bits = random.integers(256, size=300 * int(dtype[1]), dtype="u1").view(dtype)
+    is_float = dtype[0] == "f"
+    ends = (
+        [np.nan, -np.nan, np.inf, -np.inf, -0.0] if is_float else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    )
+    ties = random.choice(np.array([0, 1, *ends], dtype), 300)
+    rising = np.sort(any_bits)
+    x = np.stack(
+        [any_bits, ties, rising, rising[::-1], np.sort(ties), np.sort(ties)[::-1], ties[:1].repeat(300)]
+    )
+    for k, largest in itertools.product((1, 2, 9, 150, 300), (False, True)):
+        assert_same_bytes(CPU.call("topk", x, k, 1, largest), reference.topk(x, k, 1, largest))
 
 
 def test_none_and_one(device):

@@ -10,7 +10,8 @@ from samebits.core.generator import Generator
 from samebits.core.samples import Case, Sample, Samples, Switch, Zeros
 
 _SWITCHES: list[Switch] = [
-    {"ordering.cpu.backend": {"VALUES_PER_THREAD": 50}},
+    {"ordering.cpu.backend": {"VALUES_PER_THREAD": 50, "MAX_INSERTED": 0, "MIN_ROOM": 0}},
+    {"ordering.cpu.backend": {"MAX_ROOM": 99}, "ordering.cpu.piles": {"VALUES_PER_PILE": 50}},
     {"ordering.cuda.backend": {"FIRST_RUN": 4, "BEST_RUN": 8, "FAN_IN": 4}},
     {"ordering.cuda.sieve": {"MIN_VALUES": 0, "MIN_GROUPS_PER_KEPT": 1}},
 ]
@@ -52,6 +53,7 @@ SORT = Samples(
         _case("sort/descending", "int16", (2, 30), descending=True),
         _case("sort/large", "float32", (5000,), True),
     ],
+    warmup=lambda: [Sample((Generator(1).scores(160_000),))],  # which is dealt into piles
     random=functools.partial(_random, False),
     switches=_SWITCHES,
 )
