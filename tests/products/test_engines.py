@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import numpy as np
 import pytest
 import torch
 
@@ -92,6 +93,29 @@ def test_unusual_depthwise_convolutions(fast_device, side, width):
     x, w = numbers(1, 2, side, width), numbers(2, 1, side, side)
     for image in x, channels_last(x):
         assert_same_bytes(fast_device.call("conv2d", image, w, groups=2), reference.conv2d(x, w, groups=2))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("channels", [3, 11, 16, 41])
+@pytest.mark.parametrize(
+    ("width", "taps", "options"),
+    [
+        (5, (2, 3), {"padding": (0, 7)}),
+        (19, (3, 3), {"padding": 1}),
+        (37, (5, 5), {"padding": 2, "stride": 2}),
+        (22, (3, 4), {"padding": 3, "stride": (2, 3), "dilation": 2}),
+    ],
+)
+def test_depthwise_lanes_in_every_layout_on_the_cpu(tune, dtype, channels, width, taps, options):
+    """An infinite weight shows that the padding is multiplied too."""
+    x, w = numbers(2, channels, 7, width).astype(dtype), numbers(channels, 1, *taps).astype(dtype)
+    w[-1, 0, 0, 0], bias = np.inf, numbers(channels).astype(dtype)
+    expected = reference.conv2d(x, w, bias, groups=channels, **options)
+    for usual_bytes in (1, 2**17):
+        tune("products.cpu.depthwise", USUAL_BYTES=usual_bytes)
+        for image in x, channels_last(x), x.repeat(2, 3)[..., ::2], channels_last(x.repeat(2, 1))[:, ::2]:
+            for weights in w, np.asfortranarray(w):
+                assert_same_bytes(nn.conv2d(image, weights, bias, groups=channels, **options), expected)
 
 
 def test_a_new_shape_compiles_nothing_on_the_cpu(monkeypatch):

@@ -42,6 +42,12 @@ def measures(context: Any, lanes: Any) -> Any:
     return types.UniTuple(types.intp, 2)(lanes), generate
 
 
+@intrinsic
+def own_registers(context: Any) -> Any:
+    """Keeps the helper that calls this from being inlined, where its addresses would crowd another's loop."""
+    return types.void(), lambda _, builder, *__: builder.function.attributes.add("noinline")
+
+
 def _flags(builder: Any, start: Any, stop: Any, width: int) -> Any:
     numbers = ir.Constant(ir.VectorType(_INDEX, width), list(range(width)))
     start, stop = (splat(builder, builder.trunc(each, _INDEX), width) for each in (start, stop))

@@ -1,4 +1,4 @@
-"""Transposes a square of numbers in registers."""
+"""Transposes numbers, a square at a time in registers."""
 
 from typing import Any
 
@@ -6,6 +6,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from samebits.runtime.cpu.jit import helper
+from samebits.runtime.cpu.memory import read, size_of, write, zeros
+from samebits.runtime.cpu.registers import own_registers
 from samebits.runtime.cpu.simd import WIDTH
 
 _HALF = WIDTH // 2
@@ -48,3 +51,28 @@ def transpose_square(
             builder.store(values, place(target, target_stride, row, WIDTH), align=1)
 
     return types.void(like, types.intp, types.intp, types.intp, types.intp), generate
+
+
+@helper
+def _transpose_singly(like: Any, source: Any, target: Any, rows: int, columns: int) -> None:
+    own_registers()
+    size = size_of(zeros(like, 1))
+    for row in range(rows):
+        for column in range(columns):
+            value = read(like, source[0] + row * source[1] + column * size)
+            write(target[0] + column * target[1] + row * size, value)
+
+
+@helper
+def transpose(like: Any, source: tuple[int, int], target: tuple[int, int], rows: int, columns: int) -> None:
+    """`source` and `target` are each an address, and the bytes from row to row."""
+    own_registers()
+    size = size_of(zeros(like, 1))
+    if min(rows, columns) < WIDTH:
+        _transpose_singly(like, source, target, rows, columns)
+        return
+    for top in range(0, rows, WIDTH):
+        for left in range(0, columns, WIDTH):
+            row, column = min(top, rows - WIDTH), min(left, columns - WIDTH)  # the last squares overlap
+            corner = source[0] + row * source[1] + column * size
+            transpose_square(like, corner, source[1], target[0] + column * target[1] + row * size, target[1])
