@@ -30,7 +30,15 @@ print(json.dumps({f"{each.__module__.split('.')[2]}.{each.__name__}": digest_of(
 """
 USES_CORES = {"nms.link", "nms.planned", "nms.deal"}
 HEADS = {"detect._detect", "multibox._detect", "proposal._propose"}
-SORTS = {"cpu.rank_rows", "ordering._rank", "nms._words", "nms.grouped_by_label", "nms._directly"}
+SORTS = {
+    "cpu.rank_rows",
+    "ordering._rank",
+    "ordering._deal",
+    "ordering._rank_piles",
+    "nms._words",
+    "nms.grouped_by_label",
+    "nms._directly",
+}
 SORTS |= {f"soft_nms._{name}" for name in ("key_at", "passing_rows", "pick_between", "pick", "ranked")}
 ALONG = "reduce.post_sweep"
 CACHED_CALL = """
