@@ -44,7 +44,7 @@ def test_it_does_so_in_every_family():
         "roi_align._add_short_lists",
         "roi_align._write_contributions",
         "box_iou._sum_pairs",
-        "detect._collect",
+        "detect.collect",
         "decode_boxes._decode_boxes",
         "proposal._decode_anchors",
         "multibox._collect_anchors",
