@@ -14,6 +14,7 @@ def watching(module, name):
 
 
 def patch_ultralytics():
+    pytest.importorskip("ultralytics")
     return samebits.torch.patch_ultralytics(warmup=False)
 
 
