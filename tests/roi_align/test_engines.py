@@ -156,6 +156,75 @@ def test_a_few_regions_need_no_lists(ratio, dtype, layout):
     assert_agree(GPU, CPU, (maps, boxes, grad), ratio, layout=layout)
 
 
+@pytest.fixture
+def soiled_gradients(tune):
+    """So that a value which no program writes shows."""
+    backward = family_module("roi_align.cuda.backward")
+    allocator = backward.gradient_allocator
+
+    def soiling(*arguments):
+        return lambda like: allocator(*arguments)(like).fill_(7)
+
+    tune("roi_align.cuda.backward", gradient_allocator=soiling)
+
+
+EDGE_REGIONS = {
+    "inside": [[1, 2.2, 3.1, 4.9, 4.4]],
+    "with gaps between samples": [[0, -2, -3, 15, 14], [1, 1, 1, 1.5, 9]],
+    "inverted": [[0, 6.5, 8.5, 1.5, 2.5]],
+    "only at -1 and at the end": [[0, -0.5, -0.5, -0.5, -0.5], [1, 8.5, 9.5, 8.5, 9.5]],
+    "outside, huge and bad": [
+        [0, 0, 30, 5, 40],
+        [1, -3e38, 0, 0, 3e38],
+        [1, np.nan, 0, 3, 3],
+        [2, 0, 0, 3, 3],
+    ],
+}
+
+
+@pytest.mark.usefixtures("soiled_gradients")
+@pytest.mark.parametrize("kind", EDGE_REGIONS)
+@pytest.mark.parametrize(
+    ("layout", "channels"),
+    [
+        ("NCHW", 3),
+        pytest.param("NHWC", 3, marks=pytest.mark.full),
+        pytest.param("NHWC", 7, marks=pytest.mark.full),
+    ],
+)
+def test_zeros_reach_every_pixel_that_a_few_regions_miss(tune, kind, layout, channels):
+    """A tile is one row here, which makes the most of the test for rows that a region cannot reach."""
+    tiles = {"PLANAR_TILE": (8, 2, 1), "PACKED_TILE": (16, 4, 2), "THIN_PACKED_TILE": (8, 4, 4)}
+    tune("roi_align.cuda.few_regions", **tiles)
+    boxes, shape = np.float32(EDGE_REGIONS[kind]), (2, channels, 9, 8)
+    grad = inputs(shape, len(boxes), (2, 1))[2]
+    grad[:, 0] = np.inf  # so that a hit with a weight of 0 shows
+    if layout == "NHWC":
+        grad, shape = to_nhwc(grad), (2, 9, 8, channels)
+    call = grad, boxes, shape, 1, 1, True
+    assert_same_bytes(
+        GPU.roi_align_backward(*call, layout=layout), CPU.roi_align_backward(*call, layout=layout)
+    )
+
+
+@needs_gpu
+@pytest.mark.usefixtures("soiled_gradients")
+@pytest.mark.parametrize(
+    ("layout", "dtype"), [("NCHW", "f4"), ("NHWC", "f4"), ("NCHW", "f2"), ("NHWC", "f8")]
+)
+@pytest.mark.parametrize("shape", [(2, 256, 200, 304), (3, 301, 37, 53), (1, 3, 2**20, 5), (2, 2, 3, 2**20)])
+def test_a_few_regions_with_the_tiles_as_shipped(shape, layout, dtype):
+    """With more programs than a GPU holds, and on maps so long that float32 cannot count their pixels."""
+    for count in 1, 2, 5, 8:
+        draw = Generator(count)
+        boxes = draw.regions(count, shape[0], *shape[2:])
+        grad = draw.uniform(-1, 1, count, shape[1], 7, 4).astype(dtype)
+        sizes = shape if layout == "NCHW" else (shape[0], *shape[2:], shape[1])
+        call = grad if layout == "NCHW" else to_nhwc(grad), boxes, sizes, 1, 2, count % 2 == 0
+        found, due = (device.roi_align_backward(*call, layout=layout) for device in (GPU, CPU))
+        assert_same_bytes(found, due)
+
+
 @needs_gpu
 @pytest.mark.parametrize("count", [1, 5, 6, 300])
 @pytest.mark.parametrize(("ratio", "layout"), [(2, "NCHW"), (2, "NHWC"), (-1, "NCHW")])

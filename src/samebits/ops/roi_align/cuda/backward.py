@@ -14,7 +14,6 @@ from samebits.ops.roi_align.cuda.regions import SamplingParams, sampling_of
 from samebits.ops.roi_align.cuda.sums import summing_launches
 from samebits.ops.roi_align.params import NHWC, RoiAlignParams, Shape
 from samebits.runtime.cuda.launch import Launch, blocks
-from samebits.runtime.cuda.memory import clear_start
 from samebits.runtime.cuda.results import Allocator, allocator
 from samebits.runtime.cuda.transpose import has_dense_planes, packing
 from samebits.runtime.cuda.vectors import is_aligned
@@ -58,9 +57,8 @@ def roi_align_backward(
     regions, step = form.box_shape[0], max(contribution_plan.MAX_MEASURED // len(shapes), 1)
     if few_regions.are_few(regions, params):
         results = []
-        for new_result, add_up in _unlisted_plan(form, grad.stride()):
-            clear_start(result := new_result(grad), result.numel())
-            add_up(result, grad, boxes)
+        for new_result, write in _unlisted_plan(form, grad.stride()):
+            write(result := new_result(grad), grad, boxes)
             results.append(result)
         return results
     sums: list[Any] = [(None, None)] * len(shapes)
@@ -119,7 +117,7 @@ def _unlisted_plan(form: Form, grad_strides: tuple[int, ...]) -> list[tuple[Allo
     return [
         (
             gradient_allocator(shape, dtype),
-            few_regions.summing(shape, sampling, form.box_shape[0], strides, form.params.float64),
+            few_regions.writing(shape, sampling, form.box_shape[0], strides, form.params.float64),
         )
         for shape, dtype, sampling in zip(form.shapes, form.dtypes, form.samplings(), strict=True)
     ]
