@@ -6,7 +6,7 @@ import triton.language as tl
 from samebits.ops.roi_align import formulas
 from samebits.ops.roi_align.cuda.regions import read_region
 from samebits.runtime.cuda.formulas import compiled
-from samebits.runtime.cuda.indices import narrow
+from samebits.runtime.cuda.indices import is_below, narrow
 
 _bin_start, _position, _taps = map(compiled, (formulas.bin_start, formulas.position, formulas.taps))
 
@@ -46,7 +46,7 @@ def _are_tapped(axis: tl.tuple, bins: tl.tensor, coordinates: tl.tensor, pixels:
     for sample in range(axis[2]):  # outermost, since it takes a division
         for index in range(narrow(bins)):
             inside, low, _, _, _ = _taps(_position(axis, index, sample), narrow(pixels))
-            found |= (coordinates - tl.where(inside, low, -2)).to(tl.uint32) < 2
+            found |= is_below(coordinates - tl.where(inside, low, -2), tl.full((), 2, tl.int32))
     return found
 
 

@@ -70,6 +70,7 @@ def _add_region(
                 hit_y = _hit(down, sample_y, y, sampling.height)
                 if hit_y[0]:
                     for sample_x in range(tl.maximum(left, j * ratio), tl.minimum(right, (j + 1) * ratio)):
+                        # As a tile, since the interpreter cannot broadcast a comparison of two floats.
                         hit_x = _hit(across, sample_x + tl.zeros_like(x), x, sampling.width)
                         total = tl.where(hit_x[0], total + values * (hit_y[1] * hit_x[1]) * inverse, total)
                         total = tl.where(hit_x[0] & (hit_x[2] | hit_y[2]), total + values * 0.0, total)
